@@ -1,0 +1,90 @@
+"""Makes the small models and image folders that tests work on."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from torch import nn
+
+import timm_sattn
+from timm_sattn.layers import Gate
+
+#: Model arguments for a ResNet that trains in a second.
+TINY = {"layers": [1, 1, 1, 1], "channels": [8, 8, 8, 8]}
+#: Recipe settings for such a run.
+QUICK = {
+    "pretrained": False,
+    "model_kwargs": TINY,
+    "img_size": 32,
+    "epochs": 2,
+    "batch_size": 8,
+    "lr": 0.01,
+}
+COLOURS = [(220, 30, 30), (30, 220, 30), (30, 30, 220), (220, 220, 30), (30, 220, 220)]
+
+
+def picture(seed, size=(40, 32), colour=(128, 128, 128)):
+    """Smooth blotches around a colour, different for every seed."""
+    noise = np.random.default_rng(seed).normal(colour, 40, (4, 4, 3))
+    return Image.fromarray(noise.clip(0, 255).astype(np.uint8)).resize(size, Image.BICUBIC)
+
+
+def class_folders(root, labels=("red", "green", "blue"), count=8, seed=0, size=(40, 32)):
+    """Classes that their colour tells apart."""
+    for number, label in enumerate(labels):
+        (root / label).mkdir(parents=True)
+        for index in range(count):
+            image = picture([seed, number, index], size, COLOURS[number % len(COLOURS)])
+            image.save(root / label / f"{index}.png")
+    return root
+
+
+def split_folders(root, labels=("red", "green", "blue")):
+    for seed, (split, count) in enumerate({"train": 12, "val": 3, "test": 5}.items()):
+        class_folders(root / split, labels, count, seed)
+    return root
+
+
+def train_tiny(data, out, settings=None, **options):
+    options = {"device": "cpu", **options}
+    return timm_sattn.train(data, out, settings=QUICK | (settings or {}), **options)[0]
+
+
+@torch.no_grad()
+def stirred(model):
+    """The model with gates that are not neutral and BatchNorm that is not the identity."""
+    torch.manual_seed(0)
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.weight.uniform_(0.3, 0.8)
+            module.bias.normal_(0, 0.2)
+            module.running_mean.normal_(0, 0.2)
+            module.running_var.uniform_(0.7, 1.5)
+        elif isinstance(module, Gate):
+            for parameter in module.parameters():
+                parameter.normal_(0, 0.2)
+    return model.eval()
+
+
+def plain_timm_logits(source, files):
+    """What a user of timm alone gets."""
+    model = timm.create_model(source, pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        return model(torch.stack([transform(Image.open(file).convert("RGB")) for file in files]))
+
+
+def command(*words, env=None, **options):
+    """Run `timm-sattn` in a process of its own."""
+    return subprocess.run(
+        [sys.executable, "-m", "timm_sattn", *map(str, words)],
+        capture_output=True,
+        encoding="utf-8",
+        env=os.environ | (env or {}),
+        check=False,
+        **options,
+    )

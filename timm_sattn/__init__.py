@@ -1,0 +1,45 @@
+"""Attention ResNets for timm. Importing this package registers them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from timm_sattn import models
+from timm_sattn.errors import SattnError
+
+if TYPE_CHECKING:
+    from timm_sattn.workflows.convert import convert as convert
+    from timm_sattn.workflows.evaluate import evaluate as eval  # noqa: F401
+    from timm_sattn.workflows.evaluate import evaluate as evaluate
+    from timm_sattn.workflows.export import export as export
+    from timm_sattn.workflows.predict import predict as predict
+    from timm_sattn.workflows.prepare import prepare as prepare
+    from timm_sattn.workflows.train import train as train
+    from timm_sattn.workflows.zoo import zoo_list as zoo_list
+    from timm_sattn.workflows.zoo import zoo_pack as zoo_pack
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that registering the models stays cheap.
+_WORKFLOWS = {
+    "convert": "convert",
+    "evaluate": "evaluate",
+    "export": "export",
+    "predict": "predict",
+    "prepare": "prepare",
+    "train": "train",
+    "zoo_list": "zoo",
+    "zoo_pack": "zoo",
+}
+
+__all__ = ["SattnError", "models", *_WORKFLOWS]
+
+
+def __getattr__(name: str) -> Any:
+    function = "evaluate" if name == "eval" else name
+    if function not in _WORKFLOWS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"timm_sattn.workflows.{_WORKFLOWS[function]}"), function)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_WORKFLOWS})

@@ -1,0 +1,155 @@
+"""The commands. Each imports its workflow when it runs, so that `--help` stays quick."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import timm_sattn
+from timm_sattn.cli import options, output
+from timm_sattn.errors import SattnError
+from timm_sattn.resources import ZOO
+
+app = Typer(
+    help="Fine-tune, inspect, ship and publish attention ResNets.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+zoo = Typer(help="The fine-tuned weights that come with the package.", no_args_is_help=True)
+app.add_typer(zoo, name="zoo")
+
+
+@app.command()
+def train(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The run's folder. The same command again resumes.")],
+    model: Annotated[
+        list[str] | None, Option(help="Repeat it to compare models. Default: streamlined_resnet50.")
+    ] = None,
+    recipe: Annotated[
+        str | None, Option(help="quick, full, paper, cifar10-quick, a file...")
+    ] = None,
+    epochs: int | None = None,
+    img_size: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    seed: int | None = None,
+    seeds: Annotated[int, Option(help="Train each model this many times.")] = 1,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key.")
+    ] = None,
+    level: options.Level = None,
+    skip_bad: options.SkipBad = False,
+    device: options.Device = None,
+) -> None:
+    """Fine-tune a model, and write a folder that timm loads."""
+    from timm_sattn.training.recipe_files import parse_settings
+
+    runs = timm_sattn.train(
+        data,
+        out,
+        model=model or (),
+        recipe=recipe,
+        epochs=epochs,
+        img_size=img_size,
+        batch_size=batch_size,
+        lr=lr,
+        seed=seed,
+        seeds=seeds,
+        settings=parse_settings(settings or ()),
+        level=level,
+        skip_bad=skip_bad,
+        device=device,
+    )
+    output.print_runs(runs, out)
+
+
+@app.command("eval")
+def evaluate(
+    model: options.RunnableModel,
+    data: options.Data,
+    split: Annotated[str | None, Option(help="train, val or test. Default: test.")] = None,
+    json: options.Json = False,
+    level: options.Level = None,
+    skip_bad: options.SkipBad = False,
+    device: options.Device = None,
+) -> None:
+    """Score a model on labelled images."""
+    scores = timm_sattn.evaluate(
+        model, data, split=split, level=level, skip_bad=skip_bad, device=device
+    )
+    output.print_scores(scores, json)
+
+
+@app.command()
+def predict(
+    model: options.RunnableModel,
+    paths: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
+    topk: Annotated[int, Option(help="How many labels to give for each image.")] = 5,
+    json: options.Json = False,
+    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    device: options.Device = None,
+) -> None:
+    """Give each image's likeliest labels."""
+    from timm_sattn.workflows.predict import predictions
+
+    if json and csv:
+        raise SattnError("Give --json or --csv, not both.")
+    results = predictions(model, paths, topk=topk, device=device)
+    if output.print_predictions(results, "json" if json else "csv" if csv else "text"):
+        raise Exit(1)
+
+
+@app.command()
+def prepare(
+    data: options.Data,
+    out: options.NewFolder,
+    train_on_val: Annotated[
+        bool, Option("--train-on-val", help="Put the validation images into train.")
+    ] = False,
+    level: options.Level = None,
+    skip_bad: options.SkipBad = False,
+) -> None:
+    """Write a data set as the folders that timm's train.py reads, and print the flags for it."""
+    done = timm_sattn.prepare(data, out, train_on_val=train_on_val, level=level, skip_bad=skip_bad)
+    print(shlex.join(done.flags))
+
+
+@app.command()
+def convert(
+    checkpoint: Annotated[Path, Argument(help="train.py's model_best.pth.tar or last.pth.tar.")],
+    data: Annotated[str, Option(help="The data that it was trained on.")],
+    out: options.NewFolder,
+    level: options.Level = None,
+    device: options.Device = None,
+) -> None:
+    """Turn a checkpoint of timm's train.py into a model folder."""
+    done = timm_sattn.convert(checkpoint, data, out, level=level, device=device)
+    output.print_result(done.scores, done.folder)
+
+
+@zoo.command("list")
+def zoo_list() -> None:
+    """Show each tag with its accuracy, input size and licence."""
+    output.print_zoo(timm_sattn.zoo_list())
+
+
+@zoo.command("pack")
+def zoo_pack(
+    run: Annotated[Path, Argument(help="A low-rank run, or what 'convert' made of one.")],
+    data: Annotated[str, Option(help="The data whose test split scores the packed weights.")],
+    tag: Annotated[str | None, Option(help="Default: ft_ and the data set's name.")] = None,
+    zoo: Annotated[Path, Option(help="Default: the package's own.", show_default=False)] = ZOO,
+    force: Annotated[bool, Option("--force", help="Replace an entry of the same name.")] = False,
+    level: options.Level = None,
+    device: options.Device = None,
+) -> None:
+    """Turn a low-rank run into a delta and a catalogue entry."""
+    packed = timm_sattn.zoo_pack(
+        run, data, tag=tag, zoo=zoo, force=force, level=level, device=device
+    )
+    output.print_zoo([packed])

@@ -1,0 +1,101 @@
+"""Prints results on standard output."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from timm_sattn.console import note
+
+if TYPE_CHECKING:
+    from timm_sattn.metrics import Scores
+    from timm_sattn.storage.run_folder import Run
+    from timm_sattn.workflows.predict import Prediction
+    from timm_sattn.workflows.zoo import ZooModel
+
+_SPLITS = {"test": "Test", "val": "Validation", "train": "Training", "all": "Overall"}
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """The first row is the header. Nothing is wrapped or cut, so that names can be copied."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _headline(scores: Scores) -> str:
+    low, high = scores.interval
+    return (
+        f"{_SPLITS[scores.split]} accuracy: {scores.top1:.2f}% "
+        f"(95% interval {low:.2f} to {high:.2f}, {scores.n:,} images)\n"
+        f"Mean per class: {scores.mean_per_class:.2f}%"
+        + f"\nNaN or infinite logits, counted as wrong: {scores.non_finite}"
+        * bool(scores.non_finite)
+    )
+
+
+def print_result(scores: Scores | None, model: Path) -> None:
+    print(_headline(scores) if scores else "No images were left to score the model on.")
+    print(f"Model: {model}")
+
+
+def print_runs(runs: Sequence[Run], out: Path) -> None:
+    if os.environ.get("RANK", "0") != "0":
+        return
+    for run in runs:
+        print_result(run.scores, run.model)
+
+
+def print_scores(scores: Scores, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(asdict(scores) | ({} if math.isfinite(scores.loss) else {"loss": None})))
+        return
+    print(f"{_headline(scores)}\nTop-5: {scores.top5:.2f}%")
+    if scores.confused:
+        print()
+        print_table(
+            [("True", "Taken for", "Images"), *((a, b, str(n)) for a, b, n in scores.confused)]
+        )
+
+
+def _cell(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def print_predictions(results: Iterable[Prediction], form: str) -> int:
+    """Print each result as it comes. Returns how many files failed."""
+    table, failed, first = csv.writer(sys.stdout, lineterminator="\n"), 0, True
+    for result in results:
+        pairs = list(zip(result.labels, result.probs, strict=True))
+        if result.error:
+            note(f"Error: {result.error}")
+            failed += 1
+        elif form == "json":
+            print(json.dumps({"file": result.file, "labels": result.labels, "probs": result.probs}))
+        elif form == "csv":
+            if first:
+                ranks = range(1, len(pairs) + 1)
+                table.writerow(["file", *(f"{w}_{k}" for k in ranks for w in ("label", "prob"))])
+            cells = (cell for label, prob in pairs for cell in (_cell(label), f"{prob:.6f}"))
+            table.writerow([_cell(result.file), *cells])
+            first = False
+        else:
+            print(f"{result.file}: " + ", ".join(f"{label} {prob:.1%}" for label, prob in pairs))
+    return failed
+
+
+def print_zoo(models: Sequence[ZooModel]) -> None:
+    metrics = {"top1": "top-1", "mean_per_class": "mean per class"}
+    rows = [
+        (m.name, f"{m.accuracy:.2f}% {metrics[m.metric]}", f"{m.size[0]} x {m.size[1]}", m.licence)
+        for m in models
+    ]
+    print_table([("Model", "Test accuracy", "Input", "Licence"), *rows])

@@ -1,0 +1,1 @@
+"""Images and labels: every source ends in a `Dataset`."""

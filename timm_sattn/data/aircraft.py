@@ -1,0 +1,40 @@
+"""Reads FGVC-Aircraft in its official layout."""
+
+from pathlib import Path
+
+from timm_sattn.data.dataset import SPLITS, Dataset, clean_label
+from timm_sattn.data.images import Sample
+from timm_sattn.errors import SattnError
+
+LEVELS = ("variant", "family", "manufacturer")
+BANNER_PX = 20
+_ALL_VARIANTS = 100
+
+
+def find_aircraft(root: Path) -> Path | None:
+    """The folder with the annotation lists: `root`, or where the archive unpacks it."""
+    folders = (root, root / "data", root / "fgvc-aircraft-2013b" / "data")
+    return next((f for f in folders if (f / "images_variant_train.txt").is_file()), None)
+
+
+def read_annotations(file: Path) -> dict[str, str]:
+    """An official list: each image's id, then its label or its box."""
+    lines = file.read_text(encoding="utf-8-sig").splitlines()
+    pairs = (line.strip().partition(" ") for line in lines if line.strip())
+    return {image: clean_label(value) for image, _, value in pairs}
+
+
+def read_aircraft(folder: Path, level: str = "variant") -> Dataset:
+    if level not in LEVELS:
+        raise SattnError(f"Unknown label level {level!r}. Use {', '.join(LEVELS)}.")
+    splits = {
+        split: [
+            Sample(folder / "images" / f"{image}.jpg", f"{image}.jpg", label, BANNER_PX)
+            for image, label in read_annotations(folder / f"images_{level}_{split}.txt").items()
+        ]
+        for split in SPLITS
+    }
+    # A part of the set is named for its size, so that its figures never pass for the whole's.
+    variants = len(set(read_annotations(folder / "images_variant_train.txt").values()))
+    name = "aircraft" if variants == _ALL_VARIANTS else f"aircraft{variants}"
+    return Dataset.of(name, splits, known=True)

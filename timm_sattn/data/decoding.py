@@ -1,0 +1,94 @@
+"""Decodes many images, in worker processes where that pays."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from timm_sattn import hardware
+from timm_sattn.console import note
+from timm_sattn.data.images import ImageError, Sample
+from timm_sattn.errors import SattnError, some
+
+Decode = Callable[[Sample], np.ndarray]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_MOST_WORKERS = 16
+
+
+@dataclass(frozen=True)
+class Batch:
+    #: The positions, in the list that was decoded, of the images that could be read.
+    rows: list[int]
+    #: (len(rows), H, W, 3) uint8.
+    pixels: np.ndarray
+    #: Why each of the others could not be read, by position.
+    errors: dict[int, str]
+
+    @property
+    def images(self) -> torch.Tensor:
+        """(N, 3, H, W) uint8, channels last in memory."""
+        return torch.from_numpy(self.pixels).permute(0, 3, 1, 2)
+
+
+def in_batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def parallel_map(
+    function: Callable[[Item], Result], jobs: Sequence[Item], workers: int
+) -> Iterator[Result]:
+    """`map`, in order, a few jobs ahead. A DataLoader's workers end when their parent is killed."""
+    loader: DataLoader[Any] = DataLoader(
+        jobs,  # type: ignore[arg-type]
+        batch_size=None,
+        collate_fn=function,
+        num_workers=min(workers, len(jobs)) if len(jobs) > 1 else 0,
+        generator=torch.Generator(),  # Leaves the global random state alone.
+    )
+    return iter(loader)
+
+
+def worker_count(samples: Sequence[Sample]) -> int:
+    """Forked workers start at once. Spawned ones import torch anew, which only long jobs repay."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
+    files = sum(isinstance(sample.source, Path) for sample in samples)
+    worthwhile = files >= 32 or len(samples) >= 2000 if forks else files >= 2000
+    return min(hardware.cores(), _MOST_WORKERS) if worthwhile else 0
+
+
+def decode_batches(
+    samples: Sequence[Sample], decode: Decode, batches: Sequence[Sequence[int]]
+) -> Iterator[Batch]:
+    """Decode the given positions of `samples`, batch by batch, in bounded memory."""
+    return parallel_map(partial(_decode, samples, decode), batches, worker_count(samples))
+
+
+def _decode(samples: Sequence[Sample], decode: Decode, rows: Sequence[int]) -> Batch:
+    read, images, errors = [], [], {}
+    for row in rows:
+        try:
+            images.append(decode(samples[row]))
+            read.append(row)
+        except ImageError as error:
+            errors[row] = str(error)
+    return Batch(read, np.stack(images) if images else np.empty((0, 1, 1, 3), np.uint8), errors)
+
+
+def report_unreadable(errors: Sequence[str], skip: bool) -> None:
+    """Name every image that could not be read, and stop unless the user asked to skip them."""
+    if not errors:
+        return
+    count = f"{len(errors):,} unreadable image{'s' * (len(errors) > 1)}"
+    if skip or len(errors) > 3:
+        note("\n".join(errors))
+    if not skip:
+        raise SattnError(f"{count} (--skip-bad leaves them out): {some(errors, 3)}")
+    note(f"Skipped {count}.")

@@ -1,0 +1,83 @@
+"""How an image becomes a model's input. It is stored with the weights."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from timm.data import create_transform, resolve_data_config
+from torch import Tensor
+from torchvision.transforms import Compose
+
+from timm_sattn.data.images import Sample, read_image
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The fields of timm's data config, under timm's names."""
+
+    input_size: tuple[int, int, int]
+    interpolation: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    crop_pct: float
+    crop_mode: str
+
+    @classmethod
+    def of(cls, pretrained_cfg: Mapping[str, Any], **overrides: Any) -> "Preprocessing":
+        config = resolve_data_config(overrides, dict(pretrained_cfg))
+        values = (config[field.name] for field in fields(cls))
+        return cls(*(tuple(v) if isinstance(v, list) else v for v in values))  # type: ignore[arg-type]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width."""
+        return self.input_size[1:]
+
+    def pixels(self, sample: Sample, margin: float | None = None) -> np.ndarray:
+        """What the model sees of an image, by timm's own evaluation transform: (H, W, 3) uint8.
+
+        With a `margin`, a large JPEG may be decoded at down to that many times the needed size.
+        """
+        height, width = (math.ceil(side * (margin or 0) / self.crop_pct) for side in self.size)
+        at_least = (height, width) if margin else None
+        return np.asarray(_resize_and_crop(self)(read_image(sample, at_least)))
+
+    def normalize(self, images: Tensor) -> Tensor:
+        """(N, 3, H, W) in 0..255 -> the model's float input."""
+        images = images.float()
+        if self.input_size[0] == 1:
+            images = grey(images).round()
+        mean, std = _statistics(self, images.device)
+        return images.div(255).sub_(mean).div_(std)
+
+
+def grey(images: Tensor) -> Tensor:
+    """Luma, as Pillow has it: (N, 3, H, W) -> (N, 1, H, W)."""
+    red, green, blue = images.split(1, dim=1)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+@cache
+def _resize_and_crop(config: Preprocessing) -> Callable[[Image.Image], Image.Image]:
+    """timm's transform without its last step, which makes a tensor."""
+    transform = create_transform(
+        config.input_size,
+        interpolation=config.interpolation,
+        mean=config.mean,
+        crop_pct=config.crop_pct,
+        crop_mode=config.crop_mode,
+        normalize=False,
+    )
+    return Compose(transform.transforms[:-1])
+
+
+@cache
+def _statistics(config: Preprocessing, device: torch.device) -> Tensor:
+    """Mean and deviation, (2, C, 1, 1). Kept, because a copy to a GPU makes the CPU wait."""
+    with torch.inference_mode(False):
+        return torch.tensor([config.mean, config.std], device=device)[:, :, None, None]

@@ -1,0 +1,52 @@
+"""What this machine can do: its device, its fastest safe precision, its cores."""
+
+import os
+import platform
+from pathlib import Path
+
+import torch
+
+from timm_sattn.errors import SattnError, first_line
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """The named device, or else this process's GPU, or else the CPU."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise SattnError(
+            f"Cannot use the device '{name}' ({first_line(error)}). Try --device cpu."
+        ) from error
+    return device
+
+
+def training_dtype(device: torch.device) -> torch.dtype:
+    """A 16-bit type where the hardware has one. Emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
+
+
+def cores() -> int:
+    """This process's share of the cores that it may run on."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (allowed or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def describe(device: torch.device) -> str:
+    """The hardware behind a figure, such as 'AMD EPYC, 2 cores, AVX512 with bf16'."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        return device.type
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    bf16 = " with bf16" if training_dtype(device) == torch.bfloat16 else ""
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return f"{next(names, platform.machine())}, {cores()} cores, {vectors}{bf16}"

@@ -1,0 +1,88 @@
+"""Class activation maps: where in an image the evidence for a class lies.
+
+Zhou et al. 2016 (CAM), Selvaraju et al. 2017 (Grad-CAM), Chattopadhay et al. 2018 (Grad-CAM++).
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from timm_sattn.errors import SattnError
+from timm_sattn.inference.classifier import full_precision
+
+METHODS = ("cam", "gradcam", "gradcam++")
+
+
+@dataclass(frozen=True)
+class Maps:
+    #: (N, h, w), at the stage's resolution. Not negative, and each map's peak is 1 unless it is 0.
+    heat: Tensor
+    #: (N,) the class that each map is for, and its probability.
+    classes: Tensor
+    probs: Tensor
+
+
+def stages_of(model: nn.Module) -> list[str]:
+    """The modules that maps can be taken at. For a ResNet, 0 is the stem and 4 the last stage."""
+    return [info["module"] for info in getattr(model, "feature_info", ())]
+
+
+def class_maps(
+    model: nn.Module,
+    images: Tensor,
+    classes: Tensor | None = None,
+    method: str = "cam",
+    stage: int | None = None,
+) -> Maps:
+    """Maps for `classes`, or for each image's likeliest class. `model` comes from `folded`.
+
+    With a pooled linear head, the gradient at the last stage is the class's row of weights, so CAM
+    is Grad-CAM there. The backward pass stops at the stage, and costs next to nothing for CAM.
+    """
+    features: list[Tensor] = []
+
+    def tap(_module: nn.Module, _inputs: object, output: Tensor) -> Tensor:
+        if features:  # A model that zooms in sees the whole image first.
+            return output
+        features.append(output.detach().requires_grad_())
+        return features[0].clone()
+
+    layer = _layer(model, method, stage)
+    with torch.inference_mode(False), torch.enable_grad(), full_precision():
+        with layer.register_forward_hook(tap):
+            logits = model(images.clone())
+        if not features or features[0].ndim != 4 or getattr(model, "output_fmt", "NCHW") != "NCHW":
+            raise SattnError("Maps need a convolutional model, such as a ResNet.")
+        chosen = (logits.argmax(1) if classes is None else classes.to(logits.device).clone())[
+            :, None
+        ]
+        (gradient,) = torch.autograd.grad(logits.gather(1, chosen).sum(), features)
+    feature = features[0].detach()
+    if method == "gradcam++":
+        share = 2 + feature.sum((2, 3), keepdim=True) * gradient
+        gradient = torch.where(gradient > 0, gradient / share, 0)
+    heat = torch.einsum("nc,nchw->nhw", gradient.mean((2, 3)), feature).relu()
+    heat = heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-30)
+    probs = logits.detach().softmax(1).gather(1, chosen)
+    return Maps(heat.cpu(), chosen[:, 0].cpu(), probs[:, 0].cpu())
+
+
+def _layer(model: nn.Module, method: str, stage: int | None) -> nn.Module:
+    stages = stages_of(model)
+    last = len(stages) - 1
+    if method not in METHODS:
+        raise SattnError(f"Unknown method '{method}'. Use {', '.join(METHODS)}.")
+    if not stages:
+        raise SattnError("Maps need a convolutional model, such as a ResNet.")
+    if stage is not None and not 0 <= stage <= last:
+        raise SattnError(f"This model has the stages 0 to {last}, and no stage {stage}.")
+    if method == "cam" and stage not in (None, last):
+        raise SattnError(f"CAM exists only at the last stage, {last}. Add --method gradcam.")
+    return model.get_submodule(stages[last if stage is None else stage])
+
+
+def enlarge(heat: Tensor, size: tuple[int, int]) -> Tensor:
+    """Maps over exactly the pixels that the model saw: (N, h, w) -> (N, H, W)."""
+    return F.interpolate(heat[:, None], size, mode="bilinear", align_corners=False)[:, 0]

@@ -1,0 +1,47 @@
+"""Runs an exported file. Its labels and preprocessing travel in its metadata."""
+
+import json
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from timm_sattn import hardware
+from timm_sattn.errors import SattnError, first_line
+from timm_sattn.inference.classifier import Classifier
+
+INPUT, OUTPUT = "images", "logits"
+CONFIG_KEY = "timm_config"
+
+
+def onnx_module(name: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        raise SattnError(
+            "ONNX needs the extra 'onnx': pip install onnx onnxruntime onnxscript."
+        ) from error
+
+
+def open_onnx(file: Path) -> Classifier:
+    runtime = onnx_module("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = min(hardware.cores(), torch.get_num_threads())
+    # Idle threads that spin would take the cores from the decoding workers.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise SattnError(f"Cannot open {file} ({first_line(error)}).") from error
+    metadata = session.get_modelmeta().custom_metadata_map
+    if CONFIG_KEY not in metadata:
+        raise SattnError(
+            f"{file} has no labels or preprocessing. Make it with 'timm-sattn export'."
+        )
+
+    def forward(images: Tensor) -> Tensor:
+        return torch.from_numpy(session.run(None, {INPUT: images.contiguous().numpy()})[0])
+
+    return Classifier(forward, json.loads(metadata[CONFIG_KEY]), torch.device("cpu"))

@@ -1,0 +1,42 @@
+"""Channel attention, then spatial attention, each from a mean and a maximum.
+
+Woo et al., "CBAM: Convolutional Block Attention Module", 2018.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from timm_sattn.layers.gate import Gate
+
+
+class _ZeroConv(nn.Conv2d):
+    def zero_init_last(self) -> None:
+        """timm calls this after it has filled every convolution with noise."""
+        nn.init.zeros_(self.weight)
+
+
+class CbamGate(Gate):
+    neutral = 0.25
+
+    def __init__(self, channels: int, reduction: int = 16, **factory: Any) -> None:
+        super().__init__()
+        width = max(1, channels // reduction)
+        self.hidden = nn.Linear(channels, width, bias=False, **factory)
+        self.fc = nn.Linear(width, channels, bias=False, **factory)
+        self.spatial = _ZeroConv(2, 1, 7, padding=3, bias=False, **factory)
+        # Only the last layers start at zero; with `hidden` at zero too, neither would learn.
+        nn.init.zeros_(self.fc.weight)
+        self.spatial.zero_init_last()
+
+    def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
+        return self.fc(self.hidden(mean).relu() + self.hidden(x.amax((2, 3))).relu()).sigmoid()
+
+    def spatial_weights(self, x: Tensor) -> Tensor:
+        """The factor for each position: (N, C, H, W) -> (N, 1, H, W)."""
+        return self.spatial(torch.stack([x.mean(1), x.amax(1)], dim=1)).sigmoid()
+
+    def attend(self, x: Tensor, mean: Tensor) -> Tensor:
+        x = x * self.channel_weights(x, mean)[:, :, None, None]
+        return x * self.spatial_weights(x)

@@ -1,0 +1,86 @@
+"""Low-rank fine-tuning: a ResNet's large weights are trained as `W0 + A B`, with `W0` frozen."""
+
+import re
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from timm_sattn.errors import SattnError
+
+StateDict = dict[str, Tensor]
+
+# Layers whose starting point can be rebuilt without storing it: the backbone's, and zero.
+_FACTORED = re.compile(r"layer\d\.\d+\.(conv\d|downsample\.0|se\.fc)")
+_BASE = ".parametrizations.weight.original"
+LEFT, RIGHT = ".parametrizations.weight.0.left", ".parametrizations.weight.0.right"
+
+
+def _add_product(base: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    return base + (left @ right).view(base.shape)
+
+
+class _Factors(nn.Module):
+    def __init__(self, weight: Tensor, rank: int) -> None:
+        super().__init__()
+        self.left = nn.Parameter(weight.new_zeros(len(weight), rank))
+        self.right = nn.Parameter(weight.new_empty(rank, weight[0].numel()).normal_(std=rank**-0.5))
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return _add_product(weight, self.left, self.right)
+
+
+def add_factors(model: nn.Module, rank: int) -> None:
+    """Freeze the blocks' convolutions and train `rank` directions of each; half that for gates."""
+    if not isinstance(rank, int) or rank < 2:
+        raise SattnError(f"The rank must be a whole number of at least 2, not {rank!r}.")
+    layers = [
+        (name, layer)
+        for name, layer in model.named_modules()
+        if _FACTORED.fullmatch(name) and isinstance(layer, nn.Conv2d | nn.Linear)
+    ]
+    if not layers:
+        raise SattnError("Low-rank fine-tuning needs a ResNet. Leave out 'rank' for this model.")
+    for name, layer in layers:
+        factors = _Factors(layer.weight, rank // 2 if ".se." in name else rank)
+        layer.weight.requires_grad_(False)
+        parametrize.register_parametrization(layer, "weight", factors)
+
+
+def merge_factors(model: nn.Module) -> None:
+    """Turn a low-rank model back into an ordinary one, in place."""
+    for layer in list(model.modules()):
+        if parametrize.is_parametrized(layer, "weight"):
+            # A deep copy shares its generated class with the original, and removal edits the class.
+            shared = type(layer)
+            layer.__class__ = type(shared.__name__, shared.__bases__, dict(vars(shared)))
+            parametrize.remove_parametrizations(layer, "weight")
+            layer.requires_grad_(True)
+
+
+def is_factored(state: StateDict) -> bool:
+    return any(key.endswith(LEFT) for key in state)
+
+
+def split_state(state: StateDict) -> tuple[StateDict, StateDict]:
+    """A low-rank model's frozen weights, under their ordinary names, and all that was trained."""
+    frozen = {k.replace(_BASE, ".weight"): v for k, v in state.items() if k.endswith(_BASE)}
+    return frozen, {key: value for key, value in state.items() if not key.endswith(_BASE)}
+
+
+def join_state(frozen: StateDict, trained: StateDict) -> StateDict:
+    """An ordinary state dict from the two parts. A weight that `frozen` lacks started at zero."""
+    state = {key: value for key, value in trained.items() if not key.endswith((LEFT, RIGHT))}
+    for layer in (key.removesuffix(LEFT) for key in trained if key.endswith(LEFT)):
+        left, right = trained[layer + LEFT], trained[layer + RIGHT]
+        base = frozen.get(f"{layer}.weight")
+        with torch.autocast(left.device.type, enabled=False):
+            state[f"{layer}.weight"] = (
+                left @ right if base is None else _add_product(base, left, right)
+            )
+    return state
+
+
+def merged_state(state: StateDict) -> StateDict:
+    """The ordinary state dict of a model, low-rank or not."""
+    return join_state(*split_state(state))

@@ -1,0 +1,112 @@
+"""A run folder: what was asked, how each epoch went, and what came of it."""
+
+import csv
+import io
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from timm_sattn.errors import SattnError, some
+from timm_sattn.metrics import Scores
+from timm_sattn.storage.atomic import write_bytes, write_json
+from timm_sattn.storage.model_config import FORMAT, check_format
+
+RECORD, RECIPE, HISTORY, MODEL = "run.json", "recipe.yaml", "metrics.csv", "model"
+LAST, BEST = "last.safetensors", "best.safetensors"
+PREDICTIONS, FACTORS = "predictions.safetensors", "factors.safetensors"
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder's `run.json`."""
+
+    folder: Path
+    #: The settings that the user gave. With `data`, they say whether a command is this run's.
+    request: dict[str, Any]
+    data: dict[str, Any]
+    #: Every setting, as used.
+    recipe: dict[str, Any]
+    labels: list[str]
+    parameters: int
+    hardware: str
+    versions: dict[str, str]
+    #: One row an epoch: `epoch`, `seconds`, `lr`, `train_loss`, `val_loss`, `val_top1`.
+    history: list[dict[str, float]] = field(default_factory=list)
+    #: Set when the run has finished.
+    kept_epoch: int | None = None
+    #: On the test split, or else on the validation split, if there is either.
+    scores: Scores | None = None
+
+    @property
+    def model(self) -> Path:
+        return self.folder / MODEL
+
+    @property
+    def finished(self) -> bool:
+        return self.kept_epoch is not None
+
+    def save(self) -> None:
+        record = {"format": FORMAT, **asdict(self)}
+        del record["folder"]
+        recipe = yaml.safe_dump(self.recipe, sort_keys=False, default_flow_style=None)
+        if not (self.folder / RECORD).exists():
+            write_json(
+                self.folder / RECORD, record
+            )  # First, so that the other files have an owner.
+        write_bytes(self.folder / RECIPE, recipe.encode())
+        if self.history:
+            table = io.StringIO()
+            writer = csv.DictWriter(table, self.history[0], lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(self.history)
+            write_bytes(self.folder / HISTORY, table.getvalue().encode())
+        write_json(self.folder / RECORD, record)
+
+
+def read_run(folder: Path) -> Run:
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        check_format(record, folder)
+        del record["format"]
+        if scores := record["scores"]:
+            scores["interval"] = tuple(scores["interval"])
+            scores["confused"] = [tuple(pair) for pair in scores["confused"]]
+            record["scores"] = Scores(**scores)
+        return Run(folder, **record)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise SattnError(
+            f"{folder} is not a run folder of timm-sattn: it has no readable {RECORD}."
+        ) from error
+
+
+def runs_below(folder: Path) -> list[Run]:
+    """The runs of a command with several models or seeds."""
+    return [read_run(record.parent) for record in sorted(folder.glob(f"*/{RECORD}"))]
+
+
+def differences(run: Run, request: dict[str, Any], data: dict[str, Any]) -> list[str]:
+    keys = sorted(k for k in run.request.keys() | request if run.request.get(k) != request.get(k))
+    return keys + ["data"] * (run.data["fingerprints"] != data["fingerprints"])
+
+
+def refuse(folder: Path, why: str) -> SattnError:
+    return SattnError(f"{folder} holds {why}. Nothing was changed; choose another --out.")
+
+
+def run_to_resume(folder: Path, request: dict[str, Any], data: dict[str, Any]) -> Run | None:
+    """The folder's run if it is this command's, and None if there is nothing in it to lose."""
+    if not (folder / RECORD).exists():
+        names = (RECIPE, HISTORY, MODEL, LAST, BEST, PREDICTIONS, FACTORS, "args.yaml")
+        if taken := [name for name in names if (folder / name).exists()]:
+            raise refuse(folder, f"files of something else ({some(taken)})")
+        return None
+    run = read_run(folder)
+    if not run.finished and not any((folder / name).exists() for name in (LAST, BEST, MODEL)):
+        return None
+    if changed := differences(run, request, data):
+        raise refuse(folder, f"another run, which differs in {some(changed)}")
+    return run

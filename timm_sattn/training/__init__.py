@@ -1,0 +1,1 @@
+"""Fine-tuning: recipes, batches, the loop and its checkpoints."""

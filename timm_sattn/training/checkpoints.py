@@ -1,0 +1,114 @@
+"""The last and the best checkpoint of a run, as safetensors."""
+
+import json
+import math
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from timm_sattn.errors import SattnError
+from timm_sattn.storage.atomic import write_tensors
+from timm_sattn.storage.run_folder import BEST, LAST
+from timm_sattn.training.processes import Processes
+from timm_sattn.training.step import Stepper
+
+#: A save waits until training has taken this many times as long as the last save did.
+PATIENCE = 20
+#: Within an epoch, it also waits this many seconds.
+INTERVAL = 120
+
+
+@dataclass
+class Position:
+    """How far a run has come. With the weights and the optimiser, it is all that resuming needs."""
+
+    step: int = 0
+    seconds: float = 0.0
+    #: The sum over the steps of the epoch under way.
+    loss_sum: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Best:
+    epoch: int = 0
+    #: Higher is better.
+    merit: float = -math.inf
+    state: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, stepper: Stepper, processes: Processes) -> None:
+        self.folder, self.stepper, self.processes = folder, stepper, processes
+        self.best = Best()
+        self._best_on_disk = 0
+        self._saved_at, self._cost = time.monotonic(), 0.0
+
+    def offer(self, epoch: int, merit: float) -> None:
+        """Keep the model's weights if they are the best so far. A tie goes to the later epoch."""
+        if (merit, epoch) > (self.best.merit, self.best.epoch):
+            state = {key: value.clone() for key, value in self.stepper.model.state_dict().items()}
+            self.best = Best(epoch, merit, state)
+
+    def due(self, between_epochs: bool) -> bool:
+        wait = max(PATIENCE * self._cost, 0 if between_epochs else INTERVAL)
+        return self.processes.on_writer(lambda: time.monotonic() - self._saved_at >= wait)
+
+    def save(self, position: Position) -> None:
+        self.processes.on_writer(lambda: self._write(position))
+
+    def _write(self, position: Position) -> None:
+        started, best = time.monotonic(), self.best
+        # The best goes first and carries its own score, so that a kill in between does no harm.
+        if best.epoch != self._best_on_disk:
+            write_tensors(
+                self.folder / BEST, best.state, sattn=json.dumps([best.epoch, best.merit])
+            )
+            self._best_on_disk = best.epoch
+        tensors = {f"model/{key}": value for key, value in self.stepper.model.state_dict().items()}
+        for index, state in self.stepper.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
+        write_tensors(self.folder / LAST, tensors, sattn=json.dumps(asdict(position)))
+        self._saved_at = time.monotonic()
+        self._cost = self._saved_at - started
+
+    def restore(self) -> Position:
+        """Load what the folder holds. Only the writer reads it, so machines need no shared disk."""
+        best, last = self.processes.on_writer(
+            lambda: [_read(self.folder / n) for n in (BEST, LAST)]
+        )
+        if best:
+            epoch, merit = json.loads(best[1])
+            self.best, self._best_on_disk = Best(epoch, merit, best[0]), epoch
+        if not last:
+            return Position()
+        tensors, optimizer = last[0], self.stepper.optimizer
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        weights: dict[str, Tensor] = {}
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, value in tensors.items():
+            match key.split("/"):
+                case ["model", name]:
+                    weights[name] = value
+                case ["optimizer", index, name]:
+                    # A fused optimiser takes its state to be laid out as the parameter is.
+                    like = parameters[int(index)] if value.ndim else value
+                    state.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(value)
+        self.stepper.model.load_state_dict(weights)
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        return Position(**json.loads(last[1]))
+
+
+def _read(path: Path) -> tuple[dict[str, Tensor], str] | None:
+    if not path.exists():
+        return None
+    try:
+        with safe_open(path, "pt") as file:
+            keys = file.keys()
+            return {key: file.get_tensor(key).clone() for key in keys}, file.metadata()["sattn"]
+    except SafetensorError as error:
+        raise SattnError(f"{path} is damaged. Copy it again, or choose another --out.") from error

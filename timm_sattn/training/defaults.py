@@ -1,0 +1,79 @@
+"""Chooses the settings that a recipe leaves open, from the data and the machine."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from timm_sattn.data.images import ImageError, Sample, read_image
+from timm_sattn.training.recipe import Recipe
+
+_TINY = 64
+_PROBES = 24
+# Pixels to train on, past which a GPU repays the minute or two that compiling takes.
+_LONG_RUN = 5e10
+
+
+def probe_sizes(samples: Sequence[Sample]) -> np.ndarray:
+    """Height and width of a few images from all over the list, (N, 2). Large ones come reduced."""
+    sizes = []
+    for sample in samples[:: math.ceil(len(samples) / _PROBES)]:
+        with suppress(ImageError):  # The full scan reports it.
+            sizes.append(read_image(sample, at_least=(1024, 1024)).size[::-1])
+    return np.array(sizes or [(_TINY, _TINY)])
+
+
+def complete(
+    recipe: Recipe, cfg: Mapping[str, Any], sizes: np.ndarray, count: int, device: torch.device
+) -> Recipe:
+    """`recipe` with nothing left open. `cfg` is the model's, and `count` the training images'."""
+    gpu = device.type != "cpu"
+    channels = cfg["input_size"][0]
+    _, height, width = input_size = recipe.input_size or (
+        (channels, recipe.img_size, recipe.img_size)
+        if recipe.img_size
+        else (channels, *_input_size(cfg, sizes, gpu))
+    )
+    # Few images need many passes, and small batches to get enough steps from them.
+    epochs = recipe.epochs or int(np.clip(round(400 / math.sqrt(count)), 6 if gpu else 2, 25))
+    batch_size = 16 if count < 1000 else 32 if count < 10_000 else 128
+    if not gpu and height * width > 128**2:
+        batch_size = min(batch_size, 32)
+    aspect = width / height
+    long_run = gpu and epochs * count * height * width > _LONG_RUN
+    chosen = {
+        "input_size": input_size,
+        "crop_pct": 1.0,
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "lr": _learning_rate(recipe, cfg),
+        "warmup_epochs": round(epochs / 10, 3),
+        "ratio": (round(aspect * 3 / 4, 3), round(aspect * 4 / 3, 3)),
+        "train_interpolation": recipe.interpolation,
+        "torchcompile": "inductor" if long_run else "",
+    }
+    chosen = {key: value for key, value in chosen.items() if getattr(recipe, key) is None}
+    return recipe.model_copy(update={**chosen, "img_size": None})
+
+
+def _input_size(cfg: Mapping[str, Any], sizes: np.ndarray, gpu: bool) -> tuple[int, int]:
+    _, height, width = cfg["input_size"]
+    if cfg.get("fixed_input_size"):
+        return height, width
+    # Small images gain from being enlarged, since an ImageNet stem quarters them at once.
+    side = math.sqrt(np.median(sizes.prod(axis=1)))
+    side = min(max(224, math.sqrt(height * width)), side * (4 if gpu else 2))
+    # As wide or as tall as nine images in ten are, so that the centre crop loses little.
+    aspect = np.clip(1, *np.percentile(sizes[:, 1] / sizes[:, 0], (10, 90)))
+    stretch = math.sqrt(np.clip(aspect, 1 / 4, 4))
+    return max(1, round(side / stretch / 32)) * 32, max(1, round(side * stretch / 32)) * 32
+
+
+def _learning_rate(recipe: Recipe, cfg: Mapping[str, Any]) -> float:
+    """timm's ResNets take a rate that would wreck a pretrained transformer or ConvNeXt."""
+    if recipe.opt == "sgd":
+        return 0.02
+    return 1e-3 if "resne" in cfg["architecture"] or not recipe.pretrained else 1e-4

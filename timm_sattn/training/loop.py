@@ -1,0 +1,168 @@
+"""The training loop. The same one serves a CPU, a GPU and many of either."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from timm.scheduler import create_scheduler_v2
+from timm.utils import random_seed
+from torch import nn
+from torch.nn import functional as F
+from tqdm import tqdm
+
+from timm_sattn.console import note, progress
+from timm_sattn.data.preprocessing import Preprocessing
+from timm_sattn.errors import SattnError
+from timm_sattn.metrics import predicted
+from timm_sattn.training.augment import Augment
+from timm_sattn.training.checkpoints import Checkpoints, Position
+from timm_sattn.training.images import Images
+from timm_sattn.training.plan import Plan
+from timm_sattn.training.processes import Processes
+from timm_sattn.training.recipe import Recipe
+from timm_sattn.training.step import Stepper
+
+History = list[dict[str, float]]
+#: Steps between two looks at the loss. Each look makes the CPU wait for the GPU.
+CHECK_EVERY = 20
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: nn.Module,
+        recipe: Recipe,
+        preprocessing: Preprocessing,
+        train: Images,
+        val: Images,
+        folder: Path,
+        processes: Processes,
+    ) -> None:
+        self.model, self.recipe, self.preprocessing = model, recipe, preprocessing
+        self.train, self.val, self.processes = train, val, processes
+        self.plan = Plan.of(recipe, len(train), processes.rank, processes.count)
+        self.augment = Augment(recipe, preprocessing, classes=int(train.targets.max()) + 1)
+        self.stepper = Stepper(model, recipe, processes)
+        self.scheduler, _ = create_scheduler_v2(
+            self.stepper.optimizer,
+            recipe.sched,
+            self.plan.epochs,
+            min_lr=recipe.min_lr,
+            warmup_lr=recipe.warmup_lr,
+            warmup_epochs=recipe.warmup_epochs,  # type: ignore[arg-type]
+            step_on_epochs=False,
+            updates_per_epoch=self.plan.steps_per_epoch,
+        )
+        self.checkpoints = Checkpoints(folder, self.stepper, processes)
+        self.position = Position()
+        self._clock = time.monotonic()
+
+    def fit(self, on_epoch: Callable[[History], None]) -> tuple[History, int]:
+        """Train, or go on training. Leaves the kept weights in the model, and returns their epoch."""
+        self.position = self.checkpoints.restore()
+        history, batch = self.position.history, self.plan.batch_size * self.processes.count
+        if self.position.step:
+            note(f"Resuming at step {self.position.step:,} of {self.plan.steps:,}.")
+        self._clock = time.monotonic()
+        with progress("Training", self.plan.steps * batch, done=self.position.step * batch) as bar:
+            while not self._done():
+                self._train_epoch(bar)
+                self._close_epoch()
+                on_epoch(history)
+                if not self._done() and self.checkpoints.due(between_epochs=True):
+                    self.checkpoints.save(self.position)
+        if len(history) < self.plan.epochs:
+            note(f"Stopped early: no better validation {self.recipe.eval_metric} for a while.")
+        best = self.checkpoints.best
+        if best.state:
+            self.model.load_state_dict(best.state)
+        return history, best.epoch or len(history)
+
+    def _merit(self, row: dict[str, float]) -> float:
+        merit = row["val_top1"] if self.recipe.eval_metric == "top1" else -row["val_loss"]
+        return -math.inf if math.isnan(merit) else merit
+
+    def _done(self) -> bool:
+        history, patience = self.position.history, self.recipe.sattn.patience
+        if patience and history and len(self.val):
+            best_epoch = max(history, key=self._merit)["epoch"]
+            if len(history) - best_epoch >= patience:
+                return True
+        return len(history) == self.plan.epochs
+
+    def _train_epoch(self, bar: tqdm) -> None:
+        plan, position = self.plan, self.position
+        epoch, done = divmod(position.step, plan.steps_per_epoch)
+        losses = []
+        self.model.train()
+        for images, targets in self.train.batches(plan.rows(epoch)[done:]):
+            random_seed(plan.step_seed(position.step))
+            if self.scheduler:
+                self.scheduler.step_update(position.step)
+            batch = self.augment(images, targets, plan.size_at(position.step))
+            losses.append(self.stepper.step(*batch).clone())
+            position.step += 1
+            bar.update(len(images) * self.processes.count)
+            epoch_ends = position.step % plan.steps_per_epoch == 0
+            if epoch_ends or position.step % CHECK_EVERY == 0:
+                position.loss_sum += self._checked_sum(losses)
+                losses.clear()
+                if not epoch_ends and self.checkpoints.due(between_epochs=False):
+                    self._tick()
+                    self.checkpoints.save(position)
+
+    def _checked_sum(self, losses: list[torch.Tensor]) -> float:
+        """The losses' sum, once they and all weights and statistics are known to be finite."""
+        state = [t for t in self.model.state_dict().values() if t.is_floating_point()]
+        largest = nn.utils.get_total_norm(state, math.inf)
+        loss, largest = self.processes.total(torch.stack([torch.stack(losses).sum(), largest]))
+        if not (loss.isfinite() and largest.isfinite()):
+            what = "A weight or BatchNorm statistic" if loss.isfinite() else "The loss"
+            raise SattnError(
+                f"{what} is no longer finite at step {self.position.step:,}. The last good "
+                "checkpoint, if any, is kept. Try a lower --lr, with another --out."
+            )
+        return float(loss) / self.processes.count
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self.position.seconds += now - self._clock
+        self._clock = now
+
+    def _close_epoch(self) -> None:
+        position = self.position
+        self.processes.share_buffers(self.model)
+        row = {
+            "epoch": len(position.history) + 1,
+            "lr": max(group["lr"] for group in self.stepper.optimizer.param_groups),
+            "train_loss": position.loss_sum / self.plan.steps_per_epoch,
+        }
+        text = f"Epoch {row['epoch']}/{self.plan.epochs}: loss {row['train_loss']:.3f}"
+        if len(self.val):
+            row |= self._validate()
+            text += f", val loss {row['val_loss']:.3f}, val top-1 {row['val_top1']:.2f}%"
+            if self.recipe.sattn.keep == "best":
+                self.checkpoints.offer(len(position.history) + 1, self._merit(row))
+        self._tick()
+        position.history.append(row | {"seconds": round(position.seconds, 2)})
+        position.loss_sum = 0.0
+        note(f"{text} ({tqdm.format_interval(position.seconds)})")
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, float]:
+        """Each image is scored once, by one of the processes."""
+        self.model.eval()
+        rows = torch.arange(len(self.val))[self.processes.rank :: self.processes.count]
+        sums = torch.zeros(3, device=self.processes.device)
+        for images, targets in (
+            self.val.batches(rows.split(self.plan.batch_size)) if len(rows) else ()
+        ):
+            with self.stepper.autocast():
+                logits = self.model(self.preprocessing.normalize(images)).float()
+            sums[0] += len(targets)
+            sums[1] += F.cross_entropy(logits, targets, reduction="sum")
+            sums[2] += (predicted(logits) == targets).sum()
+        count, loss, right = self.processes.total(sums).tolist()
+        return {"val_images": int(count), "val_loss": loss / count, "val_top1": 100 * right / count}

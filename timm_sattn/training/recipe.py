@@ -1,0 +1,127 @@
+"""A recipe: the settings of a run, in a subset of the keys of timm's `train.py`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from timm_sattn.errors import SattnError, suggest
+
+MAX_SIDE = 4096
+Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
+    )
+
+
+class Extras(_Settings):
+    """The `sattn:` block: what only our trainer does. `train.py` ignores it."""
+
+    patience: Annotated[int, Field(ge=1)] | None = None
+    keep: Literal["best", "last"] = "best"
+    train_on_val: bool = False
+    start_size: Annotated[float, Field(gt=0, le=1)] = 1.0
+    freeze: Annotated[int, Field(ge=0)] = 0
+
+
+class Recipe(_Settings):
+    """None stands for a setting that is chosen from the data and the machine."""
+
+    model: str = "streamlined_resnet50"
+    pretrained: bool = True
+    model_kwargs: dict[str, Any] = {}
+    drop: Share = 0.0
+    drop_path: Share | None = None
+
+    img_size: Side | None = None
+    input_size: tuple[Literal[1, 3], Side, Side] | None = None
+    crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None
+    interpolation: Literal["bilinear", "bicubic"] = "bicubic"
+
+    epochs: Annotated[int, Field(ge=1)] | None = None
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    opt: Literal["adamw", "adam", "sgd"] = "adamw"
+    lr: Positive | None = None
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    weight_decay: NotNegative = 0.05
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
+    clip_grad: Positive | None = None
+    sched: Literal["cosine", "none"] = "cosine"
+    warmup_epochs: NotNegative | None = None
+    warmup_lr: NotNegative = 1e-5
+    min_lr: NotNegative = 0.0
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    eval_metric: Literal["top1", "loss"] = "top1"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
+
+    no_aug: bool = False
+    scale: tuple[Positive, Annotated[float, Field(gt=0, le=1)]] = (0.6, 1.0)
+    ratio: tuple[Positive, Positive] | None = None
+    train_interpolation: Literal["bilinear", "bicubic"] | None = None
+    hflip: Share = 0.0
+    vflip: Share = 0.0
+    color_jitter: Share = 0.0
+    reprob: Share = 0.0
+    recount: Annotated[int, Field(ge=1)] = 1
+    mixup: NotNegative = 0.0
+    cutmix: NotNegative = 0.0
+    mixup_prob: Share = 1.0
+
+    amp: bool | None = None
+    amp_dtype: Literal["bfloat16", "float16"] | None = None
+    channels_last: bool = True
+    torchcompile: Literal["inductor", ""] | None = None
+    grad_checkpointing: bool = False
+
+    # `train.py` must be told what our trainer always does.
+    device_modules: tuple[Literal["timm_sattn"]] = ("timm_sattn",)
+    val_split: Literal["val"] = "val"
+    sched_on_updates: Literal[True] = True
+
+    sattn: Extras = Extras()
+
+    @field_validator("scale", "ratio")
+    @classmethod
+    def _ascending(cls, pair: tuple[float, float] | None) -> tuple[float, float] | None:
+        if pair and pair[0] > pair[1]:
+            raise ValueError("the smaller number comes first")
+        return pair
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.img_size and self.input_size:
+            raise ValueError("give img_size or input_size, not both")
+        if self.sattn.patience and self.sattn.train_on_val:
+            raise ValueError("sattn.patience needs the split that sattn.train_on_val trains on")
+        if "num_classes" in self.model_kwargs:
+            raise ValueError("leave out model_kwargs.num_classes, which comes from the data")
+        return self
+
+    def as_dict(self) -> dict[str, Any]:
+        """Every setting, as a recipe file would hold it."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def given(self) -> dict[str, Any]:
+        """Only the settings that were given."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+def make_recipe(settings: Mapping[str, Any], source: object = "The recipe") -> Recipe:
+    try:
+        return Recipe.model_validate(settings)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(str(part) for part in fault["loc"] if not isinstance(part, int))
+        if fault["type"] == "extra_forbidden":
+            known = [*Recipe.model_fields, *(f"sattn.{name}" for name in Extras.model_fields)]
+            hint = suggest(key, known) or " The keys are listed in docs/recipes.md."
+            raise SattnError(f"{source}: '{key}' is not a supported key.{hint}") from None
+        reason = fault["msg"].removeprefix("Value error, ")
+        where = f"{key} is {fault['input']!r}: " if key else ""
+        raise SattnError(f"{source}: {where}{reason[0].lower()}{reason[1:]}.") from None

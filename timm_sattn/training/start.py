@@ -1,0 +1,58 @@
+"""The model that a run starts from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from timm.models import group_parameters
+from timm.utils import random_seed
+from torch import nn
+
+from timm_sattn.console import note
+from timm_sattn.errors import SattnError
+from timm_sattn.models.low_rank import add_factors
+from timm_sattn.storage.model_folder import LoadedModel, labels_of, load_model
+from timm_sattn.training.recipe import Recipe
+
+
+def load_start(recipe: Recipe, labels: Sequence[str]) -> tuple[nn.Module, dict[str, Any]]:
+    """The recipe's model with a head for `labels`, and the arguments that rebuild it."""
+    random_seed(recipe.seed)
+    args = {key: value for key, value in recipe.model_kwargs.items() if key != "rank"}
+    if recipe.input_size and recipe.input_size[0] != 3:
+        args["in_chans"] = recipe.input_size[0]
+
+    def load() -> LoadedModel:
+        # With its own head, since timm checks the checkpoint's keys only then.
+        dropout = {"drop_rate": recipe.drop or None, "drop_path_rate": recipe.drop_path}
+        return load_model(recipe.model, recipe.pretrained, **{**dropout, **args})
+
+    loaded = load()
+    size = recipe.input_size[1:] if recipe.input_size else (recipe.img_size, recipe.img_size)
+    cfg = loaded.config["pretrained_cfg"]
+    if cfg.get("fixed_input_size"):
+        if recipe.sattn.start_size < 1:
+            raise SattnError(f"{recipe.model} takes one image size. Set sattn.start_size=1.")
+        if size[0] and size != tuple(cfg["input_size"][1:]):
+            args["img_size"] = list(size)
+            random_seed(recipe.seed)
+            loaded = load()
+    model: Any = loaded.module
+    if labels_of(loaded.config) != list(labels):
+        if recipe.pretrained:
+            note(f"Replaced the {model.num_classes}-class head and its labels: {len(labels)} now.")
+        model.reset_classifier(len(labels))
+    if recipe.grad_checkpointing:
+        model.set_grad_checkpointing()
+    return model, loaded.config.get("model_args", {}) | args
+
+
+def limit_training(model: nn.Module, recipe: Recipe) -> None:
+    """Train only low-rank factors, or only the later stages, if the recipe says so."""
+    if (rank := recipe.model_kwargs.get("rank")) is not None:
+        add_factors(model, rank)
+    if recipe.sattn.freeze:
+        matcher = model.group_matcher(coarse=True)  # type: ignore[operator]
+        stages = list(group_parameters(model, matcher, return_values=True).values())
+        for stage in stages[: min(recipe.sattn.freeze, len(stages) - 1)]:
+            for parameter in stage:
+                parameter.requires_grad_(False)

@@ -1,0 +1,116 @@
+"""One training step, made as fast as the device allows."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from timm.models.resnet import ResNet
+from timm.optim import create_optimizer_v2
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.parallel import DistributedDataParallel
+
+from timm_sattn import hardware
+from timm_sattn.training.processes import Processes
+from timm_sattn.training.recipe import Recipe
+
+
+class _Objective(nn.Module):
+    """The model and its loss as one module, to be compiled or distributed as a whole."""
+
+    def __init__(self, model: nn.Module, smoothing: float) -> None:
+        super().__init__()
+        self.model = model
+        self.criterion = partial(F.cross_entropy, label_smoothing=smoothing)
+
+    def forward(self, images: Tensor, targets: Tensor) -> Tensor:
+        return self.criterion(self.model(images), targets)
+
+
+class _Replay:
+    """A CUDA graph of a function. Launching a ResNet's kernels takes longer than running them."""
+
+    def __init__(self, function: Callable[..., Tensor], *inputs: Tensor) -> None:
+        self.inputs = [tensor.clone() for tensor in inputs]
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            function(*self.inputs)  # Compiles and picks kernels, which a capture cannot do.
+        torch.cuda.current_stream().wait_stream(stream)
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph, stream=stream):
+            self.output = function(*self.inputs)
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        for static, tensor in zip(self.inputs, inputs, strict=True):
+            static.copy_(tensor)
+        self.graph.replay()
+        return self.output
+
+
+class Stepper:
+    """Owns the optimiser, and how the model runs: device, layout, precision, processes."""
+
+    def __init__(self, model: nn.Module, recipe: Recipe, processes: Processes) -> None:
+        self.recipe, self.device = recipe, processes.device
+        self.layout = torch.channels_last if recipe.channels_last else torch.contiguous_format
+        self.model = model.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
+        self.dtype = _precision(recipe, self.device)
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.optimizer = create_optimizer_v2(
+            model,
+            recipe.opt,
+            recipe.lr,
+            recipe.weight_decay,
+            recipe.momentum,
+            layer_decay=recipe.layer_decay,
+            fused=True,
+        )
+        objective: nn.Module = _Objective(model, recipe.smoothing)
+        if processes.count > 1:
+            objective = DistributedDataParallel(objective)
+        self.objective: Callable[[Tensor, Tensor], Tensor] = (
+            torch.compile(objective, dynamic=False) if recipe.torchcompile else objective
+        )
+        # Not every timm model can be captured, but ResNets can.
+        self.replays = (
+            self.device.type == "cuda"
+            and processes.count == 1
+            and isinstance(model, ResNet)
+            and not recipe.grad_checkpointing
+        )
+        self._replay: _Replay | None = None
+
+    def autocast(self) -> torch.autocast:
+        enabled = self.dtype != torch.float32
+        dtype = self.dtype if enabled else None
+        return torch.autocast(self.device.type, dtype, enabled, cache_enabled=False)
+
+    def step(self, images: Tensor, targets: Tensor) -> Tensor:
+        """Learn from one batch. Returns its loss, without waiting for the device."""
+        images = images.contiguous(memory_format=self.layout)
+        if self.replays and (not self._replay or self._replay.inputs[0].shape != images.shape):
+            self._replay = None  # Frees the last size's memory first.
+            self._replay = _Replay(self._backward, images, targets)
+        loss = (self._replay or self._backward)(images, targets)
+        if self.recipe.clip_grad:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_grad)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss
+
+    def _backward(self, images: Tensor, targets: Tensor) -> Tensor:
+        self.optimizer.zero_grad()
+        with self.autocast():
+            loss = self.objective(images, targets)
+        self.scaler.scale(loss).backward()
+        return loss.detach()
+
+
+def _precision(recipe: Recipe, device: torch.device) -> torch.dtype:
+    if recipe.amp is False:
+        return torch.float32
+    if recipe.amp_dtype:
+        return getattr(torch, recipe.amp_dtype)
+    return hardware.training_dtype(device)

@@ -1,0 +1,47 @@
+"""Reads a checkpoint of timm's `train.py`."""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from timm.models import clean_state_dict
+
+from timm_sattn.errors import SattnError
+from timm_sattn.models.low_rank import StateDict
+from timm_sattn.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class TimmCheckpoint:
+    state: StateDict
+    #: Whether `state` is the moving average, which is what `train.py` ranks checkpoints by.
+    ema: bool
+    args: dict[str, Any]
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The arguments that shaped the weights, without the paths of the user's machine."""
+        keys = [*Recipe.model_fields, "aa", "model_ema", "model_ema_decay", "bce_loss"]
+        return {key: self.args[key] for key in keys if self.args.get(key) is not None}
+
+
+def read_timm_checkpoint(file: Path) -> TimmCheckpoint:
+    if not file.is_file():
+        raise SattnError(
+            f"{file} is not a file. Give train.py's model_best.pth.tar or last.pth.tar."
+        )
+    try:
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            saved = torch.load(file, map_location="cpu", weights_only=True)
+        args, ema = vars(saved["args"]), saved.get("state_dict_ema") is not None
+        state = clean_state_dict(saved["state_dict_ema" if ema else "state_dict"])
+    except Exception as error:  # What torch raises depends on what the file really is.
+        raise SattnError(
+            f"{file} is not a checkpoint of timm's train.py, with weights, arguments and nothing "
+            "else. Give its model_best.pth.tar or last.pth.tar."
+        ) from error
+    if not all(value.isfinite().all() for value in state.values()):
+        raise SattnError(f"{file} holds NaN or infinite weights. Train again with a lower --lr.")
+    return TimmCheckpoint(state, ema, args)

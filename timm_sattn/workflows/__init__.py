@@ -1,0 +1,1 @@
+"""One function a command: the Python API, and the only place that joins the steps."""

@@ -1,0 +1,130 @@
+"""`convert`: a checkpoint of timm's `train.py` as a model folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from timm.utils import natural_key
+
+from timm_sattn import hardware
+from timm_sattn.console import note
+from timm_sattn.data.dataset import Dataset, clean_label
+from timm_sattn.data.folders import read_manifest, text_of
+from timm_sattn.data.preprocessing import Preprocessing
+from timm_sattn.data.sources import open_dataset
+from timm_sattn.errors import SattnError, first_line, some
+from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.scoring import score_samples
+from timm_sattn.metrics import Scores
+from timm_sattn.models.low_rank import StateDict, is_factored, merged_state, split_state
+from timm_sattn.storage.atomic import require_empty, write_tensors
+from timm_sattn.storage.card import render_card
+from timm_sattn.storage.model_config import describe_data, new_config, with_scores
+from timm_sattn.storage.model_folder import load_model, save_model
+from timm_sattn.storage.run_folder import FACTORS
+from timm_sattn.training.timm_checkpoint import read_timm_checkpoint
+
+
+@dataclass(frozen=True)
+class Converted:
+    folder: Path
+    #: Whether the checkpoint's moving-average weights were taken.
+    ema: bool
+    #: On the test split, if the data has one.
+    scores: Scores | None
+
+
+def convert(
+    checkpoint: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    level: str | None = None,
+    device: str | None = None,
+) -> Converted:
+    """`data` is the folder that `train.py` read, or what `prepare` made it from."""
+    out = Path(out).expanduser()
+    require_empty(out)
+    saved = read_timm_checkpoint(Path(checkpoint).expanduser())
+    args, dataset = saved.args, open_dataset(data, level)
+    labels = _labels(args, dataset, Path(data))
+    note("Took the EMA weights." if saved.ema else "Took the plain weights: there are no EMA ones.")
+
+    model_args = {key: value for key, value in args["model_kwargs"].items() if key != "rank"}
+    channels = args.get("in_chans") or (args.get("input_size") or [3])[0]
+    model_args |= {"global_pool": args["gp"]} if args.get("gp") else {}
+    model_args |= {"in_chans": channels} if channels != 3 else {}
+    loaded = load_model(args["model"], pretrained=False, num_classes=len(labels), **model_args)
+    model, cfg = loaded.module, loaded.config["pretrained_cfg"]
+    state = _with_head_for(saved.state, cfg["classifier"], len(labels), args["num_classes"])
+    try:
+        model.load_state_dict(merged_state(state))
+    except RuntimeError as error:
+        raise SattnError(
+            f"{checkpoint} does not fit {args['model']} ({first_line(error)})."
+        ) from error
+
+    preprocessing = Preprocessing.of(cfg, **args | {"crop_mode": "center"})
+    training = {
+        "trainer": "timm's train.py",
+        "data": describe_data(dataset),
+        "recipe": saved.recipe,
+    }
+    model_args = loaded.config.get("model_args", {}) | model_args
+    config, scores = new_config(model, model_args, labels, preprocessing, training), None
+    if dataset.test:
+        place = hardware.pick_device(device)
+        classifier = Classifier(folded(model, place), config, place)
+        scores = score_samples(classifier, dataset.test, "test").scores
+        config = with_scores(config, [scores])
+    save_model(out, model.state_dict(), config, render_card(config))
+    if is_factored(state):
+        write_tensors(out / FACTORS, split_state(state)[1])
+    return Converted(out, saved.ema, scores)
+
+
+def _labels(args: dict[str, Any], dataset: Dataset, data: Path) -> list[str]:
+    """The labels in the order that `train.py` numbered them, which need not be ours."""
+    if args.get("dataset") in ("torch/cifar10", "torch/cifar100"):
+        return dataset.classes
+    if args.get("class_map"):
+        # The run may have been on another machine, or in another working directory.
+        given = Path(args["class_map"])
+        places = (given, Path(args.get("data_dir") or "") / given, data / given.name)
+        file = next((place for place in places if place.is_file()), None)
+        if file is None:
+            raise SattnError(f"train.py used the class map {given}. Put a copy of it into {data}.")
+        names = read_manifest(file.parent).get("labels", {})
+        lines = file.read_text(encoding="utf-8").splitlines()
+        labels = [names.get(line.strip(), clean_label(line)) for line in lines]
+    elif read_manifest(data) or dataset.known:
+        labels = dataset.classes
+    else:
+        labels = _timm_order(dataset)
+    if set(labels) != set(dataset.classes):
+        odd = some(sorted(set(labels) ^ set(dataset.classes)))
+        raise SattnError(f"The checkpoint and {data} differ in the classes {odd}. Check --data.")
+    return labels
+
+
+def _timm_order(dataset: Dataset) -> list[str]:
+    """timm sorts the folders' names as they are on disk, with numbers by value."""
+    folders = {Path(sample.source).parent.name for sample in dataset.train}  # type: ignore[arg-type]
+    if len({str(natural_key(name)) for name in folders}) < len(folders):
+        raise SattnError(
+            "Some class folders differ only in case or leading zeros, and train.py's order for "
+            "them is not known. Train it on the output of 'timm-sattn prepare'."
+        )
+    return [text_of(name) for name in sorted(folders, key=natural_key)]
+
+
+def _with_head_for(state: StateDict, head: str, classes: int, trained: int) -> StateDict:
+    """Without `--num-classes`, train.py keeps ImageNet's head and uses its first rows."""
+    if trained == classes:
+        return state
+    if trained != 1000 or classes > trained:
+        raise SattnError(
+            f"The checkpoint has {trained} classes and the data {classes}. Check --data."
+        )
+    note(f"Cut the 1,000-class head down to the {classes} classes that were trained.")
+    return state | {key: state[key][:classes] for key in (f"{head}.weight", f"{head}.bias")}

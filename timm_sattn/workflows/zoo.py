@@ -1,0 +1,111 @@
+"""`zoo`: list the fine-tuned tags, and pack new ones."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from timm_sattn import hardware
+from timm_sattn.data.credits import credit_of
+from timm_sattn.data.sources import open_dataset
+from timm_sattn.errors import SattnError
+from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.scoring import score_samples
+from timm_sattn.models import catalogue
+from timm_sattn.models.delta import apply_delta, backbone_checksum, pack_delta
+from timm_sattn.models.low_rank import StateDict, join_state
+from timm_sattn.resources import ZOO
+from timm_sattn.storage.atomic import write_bytes, write_json
+from timm_sattn.storage.model_config import with_scores
+from timm_sattn.storage.model_folder import load_model
+from timm_sattn.storage.run_folder import FACTORS
+
+
+@dataclass(frozen=True)
+class ZooModel:
+    name: str
+    #: Percent on the test split, by the data set's own metric: `top1` or `mean_per_class`.
+    accuracy: float
+    metric: str
+    #: Height and width.
+    size: tuple[int, int]
+    licence: str
+
+
+def zoo_list() -> list[ZooModel]:
+    """Every fine-tuned tag that `timm.create_model` knows."""
+    return [_describe(entry) for entry in catalogue.ENTRIES.values()]
+
+
+def _describe(entry: catalogue.Entry) -> ZooModel:
+    record, cfg = entry.config["timm_sattn"], entry.config["pretrained_cfg"]
+    metric = credit_of(record["data"]["name"]).metric if record["data"]["known"] else "top1"
+    _, height, width = cfg["input_size"]
+    accuracy = record["metrics"]["test"][metric]
+    return ZooModel(entry.name, accuracy, metric, (height, width), cfg["license"])
+
+
+def zoo_pack(
+    run: str | Path,
+    data: str | Path,
+    *,
+    tag: str | None = None,
+    zoo: str | Path = ZOO,
+    force: bool = False,
+    level: str | None = None,
+    device: str | None = None,
+) -> ZooModel:
+    """Turn a low-rank run, or what `convert` made of one, into a delta and a catalogue entry.
+
+    The entry's figures are measured on the rounded weights, on the test split of `data`.
+    """
+    factors = Path(run).expanduser() / FACTORS
+    if not factors.is_file():
+        raise SattnError(
+            f"{run} is not a finished low-rank run. Train with --set model_kwargs.rank=32."
+        )
+    dataset, loaded = open_dataset(data, level), load_model(Path(run))
+    if not dataset.test:
+        raise SattnError(f"{data} has no test split, and a zoo entry needs a test figure.")
+    tag = tag or f"ft_{dataset.name}"
+    if not re.fullmatch(r"\w+", tag, re.ASCII) or tag == "a1_in1k":
+        raise SattnError(
+            f"'{tag}' cannot be a tag. Give --tag, in letters, digits and underscores."
+        )
+    name = f"{loaded.config['architecture']}.{tag}"
+    entry = catalogue.Entry(name, Path(zoo), loaded.config, catalogue.BACKBONE)
+    if entry.path.exists() and not force:
+        raise SattnError(f"The zoo has {name} already. Give another --tag, or --force.")
+
+    trained = load_file(factors)
+    backbone = load_model(f"hf-hub:{catalogue.BACKBONE}").module.state_dict()
+    if loaded.config["model_args"] or not _rebuilds(loaded.module.state_dict(), backbone, trained):
+        raise SattnError(
+            f"{run} is no delta over ResNet-50's a1_in1k weights with the default model "
+            "arguments. Share it with 'timm-sattn publish' instead."
+        )
+    delta = pack_delta(trained)
+    loaded.module.load_state_dict(apply_delta(backbone, delta))
+    place = hardware.pick_device(device)
+    classifier = Classifier(folded(loaded.module, place), loaded.config, place)
+    scores = score_samples(classifier, dataset.test, "test").scores
+    entry = replace(
+        entry,
+        config=with_scores(loaded.config, [scores]),
+        delta_sha256=hashlib.sha256(delta).hexdigest(),
+        backbone_sha256=backbone_checksum(backbone),
+    )
+    write_bytes(entry.delta_path, delta)
+    write_json(entry.path, {k: v for k, v in vars(entry).items() if k not in ("name", "zoo")})
+    return _describe(entry)
+
+
+def _rebuilds(state: StateDict, backbone: StateDict, trained: StateDict) -> bool:
+    try:
+        rebuilt = join_state(backbone, trained)
+        return all(torch.allclose(rebuilt[key], value, atol=1e-3) for key, value in state.items())
+    except (KeyError, RuntimeError):
+        return False

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.mark.parametrize("name", ["streamlined_resnet50", "cbam_resnet50", "eca_resnet50"])
 def test_a_replayed_graph_learns_as_plain_steps_do(name):
     start = stirred(timm.create_model(name, num_classes=3, **TINY)).train()
-    batches = [(torch.randn(16, 3, side, side), torch.randint(3, (16,))) for side in (32, 32, 64, 64)]
+    batches = [(torch.randn(16, 3, 64, 64), torch.randint(3, (16,))) for _ in range(4)]
     losses = {}
     for replays in (True, False):
         recipe = Recipe(opt="sgd", lr=0.01, amp=False)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import csv
 import json
 import math
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from timm_sattn.console import note
+from timm_sattn.console import is_first_process, note
 
 if TYPE_CHECKING:
     from timm_sattn.metrics import Scores
@@ -47,7 +46,7 @@ def print_result(scores: Scores | None, model: Path) -> None:
 
 
 def print_runs(runs: Sequence[Run], out: Path) -> None:
-    if os.environ.get("RANK", "0") != "0":
+    if not is_first_process():
         return
     for run in runs:
         print_result(run.scores, run.model)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 
 from timm_sattn.errors import SattnError, first_line
 
@@ -67,16 +68,21 @@ def read_image(sample: Sample, at_least: tuple[int, int] | None = None) -> Image
 
 
 def copy_as_plain(sample: Sample, stem: Path) -> None:
-    """Write a file in which any plain reader finds the same pixels as `read_image` does."""
+    """Write a file in which any plain reader finds the same picture as `read_image` does."""
     image = read_image(sample)
-    if isinstance(sample.source, Path) and not sample.banner:
+    image.info.clear()
+    if isinstance(sample.source, Path):
         with Image.open(sample.source) as source:
             upright = source.getexif().get(ExifTags.Base.Orientation, 1) == 1
             plain = upright and source.mode in ("RGB", "L") and not source.has_transparency_data
-        if plain and source.format in ("JPEG", "PNG"):
+        if plain and not sample.banner and source.format in ("JPEG", "PNG"):
             shutil.copyfile(sample.source, stem.with_suffix(f".{source.format.lower()}"))
             return
-    image.info.clear()
+        if plain and isinstance(source, JpegImageFile):
+            # The same tables on the same blocks lose next to nothing, and PNG is slow to decode.
+            tables = {"qtables": source.quantization, "subsampling": get_sampling(source)}
+            image.convert(source.mode).save(stem.with_suffix(".jpeg"), **tables)
+            return
     image.save(stem.with_suffix(".png"), compress_level=1)
 
 

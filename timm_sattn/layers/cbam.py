@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from timm_sattn.layers.gate import Gate
+from timm_sattn.layers.gate import Gate, mean_over
 
 
 class _ZeroConv(nn.Conv2d):
@@ -30,12 +30,20 @@ class CbamGate(Gate):
         nn.init.zeros_(self.fc.weight)
         self.spatial.zero_init_last()
 
+    def _peak(self, x: Tensor, dim: int) -> Tensor:
+        # `amax` exports best, but its gradient looks for equal values, and a compiled 16-bit
+        # backward pass may find none and divide by zero. `max` remembers the position.
+        # Callers put the channels last, so that the gradient is laid out as the activations are.
+        return x.max(dim)[0] if self.training else x.amax(dim)
+
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
-        return self.fc(self.hidden(mean).relu() + self.hidden(x.amax((2, 3))).relu()).sigmoid()
+        peak = self._peak(x.permute(0, 2, 3, 1).flatten(1, 2), 1)
+        return self.fc(self.hidden(mean).relu() + self.hidden(peak).relu()).sigmoid()
 
     def spatial_weights(self, x: Tensor) -> Tensor:
         """The factor for each position: (N, C, H, W) -> (N, 1, H, W)."""
-        return self.spatial(torch.stack([x.mean(1), x.amax(1)], dim=1)).sigmoid()
+        summary = torch.stack([mean_over(x, [1]), self._peak(x.permute(0, 2, 3, 1), 3)], dim=1)
+        return self.spatial(summary).sigmoid()
 
     def attend(self, x: Tensor, mean: Tensor) -> Tensor:
         x = x * self.channel_weights(x, mean)[:, :, None, None]

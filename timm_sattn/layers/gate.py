@@ -1,6 +1,20 @@
 """The calling convention that all gates share."""
 
+import torch
 from torch import Tensor, nn
+
+
+@torch.fx.wrap
+def mean_over(x: Tensor, dims: list[int]) -> Tensor:
+    """`x.mean(dims)`, with a cheaper gradient.
+
+    A mean's gradient is written out in full, and never channels-last, which costs a quarter of a
+    training step. A sum's is a view. Only in float16 could the sum overflow.
+    """
+    if x.dtype == torch.float16 or not x.requires_grad:
+        return x.mean(dims)
+    total = x.sum(dims, dtype=x.dtype)
+    return total * (total.numel() / x.numel())
 
 
 class Gate(nn.Module):
@@ -20,4 +34,4 @@ class Gate(nn.Module):
         return x * self.channel_weights(x, mean)[:, :, None, None]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.attend(x, x.mean((2, 3)))
+        return self.attend(x, mean_over(x, [2, 3]))

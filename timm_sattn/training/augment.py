@@ -29,10 +29,8 @@ class Augment:
                 num_classes=classes,
             )
 
-    def __call__(
-        self, images: Tensor, targets: Tensor, size: tuple[int, int]
-    ) -> tuple[Tensor, Tensor]:
-        recipe = self.recipe
+    def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        recipe, size = self.recipe, self.preprocessing.size
         bicubic = recipe.train_interpolation == "bicubic"
         images = resized_crop(images.float(), self._boxes(images), size, bicubic).clamp_(0, 255)
         if recipe.color_jitter and not recipe.no_aug:

@@ -76,4 +76,4 @@ def _learning_rate(recipe: Recipe, cfg: Mapping[str, Any]) -> float:
     """timm's ResNets take a rate that would wreck a pretrained transformer or ConvNeXt."""
     if recipe.opt == "sgd":
         return 0.02
-    return 1e-3 if "resne" in cfg["architecture"] or not recipe.pretrained else 1e-4
+    return 2e-3 if "resne" in cfg["architecture"] or not recipe.pretrained else 1e-4

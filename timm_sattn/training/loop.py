@@ -101,8 +101,7 @@ class Trainer:
             random_seed(plan.step_seed(position.step))
             if self.scheduler:
                 self.scheduler.step_update(position.step)
-            batch = self.augment(images, targets, plan.size_at(position.step))
-            losses.append(self.stepper.step(*batch).clone())
+            losses.append(self.stepper.step(*self.augment(images, targets)).clone())
             position.step += 1
             bar.update(len(images) * self.processes.count)
             epoch_ends = position.step % plan.steps_per_epoch == 0

@@ -1,4 +1,4 @@
-"""Which images, at which size and with which random numbers, each step of a run takes.
+"""Which images and which random numbers each step of a run takes.
 
 All of it follows from the seed and the step's number, so a resumed run repeats an unbroken one.
 """
@@ -12,8 +12,6 @@ from torch import Tensor
 
 from timm_sattn.training.recipe import Recipe
 
-_SIZE_STAGES = 3
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -22,19 +20,16 @@ class Plan:
     epochs: int
     #: For each process.
     batch_size: int
-    size: tuple[int, int]
-    start_size: float = 1.0
     rank: int = 0
     processes: int = 1
 
     @classmethod
     def of(cls, recipe: Recipe, images: int, rank: int = 0, processes: int = 1) -> "Plan":
-        assert recipe.epochs and recipe.batch_size and recipe.input_size
+        assert recipe.epochs and recipe.batch_size
         # BatchNorm needs two images, and mixing needs pairs.
         batch_size = max(2, min(recipe.batch_size, math.ceil(images / processes)))
         batch_size += batch_size % 2 if recipe.mixup or recipe.cutmix else 0
-        size, start = recipe.input_size[1:], recipe.sattn.start_size
-        return cls(recipe.seed, images, recipe.epochs, batch_size, size, start, rank, processes)
+        return cls(recipe.seed, images, recipe.epochs, batch_size, rank, processes)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -45,19 +40,10 @@ class Plan:
         return self.epochs * self.steps_per_epoch
 
     def rows(self, epoch: int) -> tuple[Tensor, ...]:
-        """This process's batches. Every image comes up; the first ones again fill the last batch."""
+        """This process's batches. Every image comes up, and repeats fill the last batch."""
         order = np.random.default_rng([self.seed, epoch]).permutation(self.images)
         order = np.resize(order, (self.steps_per_epoch, self.processes, self.batch_size))
         return torch.from_numpy(order[:, self.rank]).unbind()
 
     def step_seed(self, step: int) -> int:
         return int(np.random.SeedSequence([self.seed, step, self.rank]).generate_state(1)[0])
-
-    def size_at(self, step: int) -> tuple[int, int]:
-        """The side grows from `start_size` of the input's to all of it, in equally long stages."""
-        stage = step * _SIZE_STAGES // self.steps / (_SIZE_STAGES - 1)
-        share = self.start_size + (1 - self.start_size) * stage
-        if stage == 1 or self.start_size == 1:
-            return self.size
-        height, width = (min(side, max(32, round(side * share / 16) * 16)) for side in self.size)
-        return height, width

@@ -26,7 +26,6 @@ class Extras(_Settings):
     patience: Annotated[int, Field(ge=1)] | None = None
     keep: Literal["best", "last"] = "best"
     train_on_val: bool = False
-    start_size: Annotated[float, Field(gt=0, le=1)] = 1.0
     freeze: Annotated[int, Field(ge=0)] = 0
 
 

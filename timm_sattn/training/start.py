@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import timm
 from timm.models import group_parameters
 from timm.utils import random_seed
 from torch import nn
@@ -18,6 +19,8 @@ def load_start(recipe: Recipe, labels: Sequence[str]) -> tuple[nn.Module, dict[s
     """The recipe's model with a head for `labels`, and the arguments that rebuild it."""
     random_seed(recipe.seed)
     args = {key: value for key, value in recipe.model_kwargs.items() if key != "rank"}
+    if "gate" in args and timm.is_model(recipe.model) and "streamlined" not in recipe.model:
+        note(f"{recipe.model} has no Streamlined gate, so gate={args.pop('gate')} does not apply.")
     if recipe.input_size and recipe.input_size[0] != 3:
         args["in_chans"] = recipe.input_size[0]
 
@@ -29,13 +32,9 @@ def load_start(recipe: Recipe, labels: Sequence[str]) -> tuple[nn.Module, dict[s
     loaded = load()
     size = recipe.input_size[1:] if recipe.input_size else (recipe.img_size, recipe.img_size)
     cfg = loaded.config["pretrained_cfg"]
-    if cfg.get("fixed_input_size"):
-        if recipe.sattn.start_size < 1:
-            raise SattnError(f"{recipe.model} takes one image size. Set sattn.start_size=1.")
-        if size[0] and size != tuple(cfg["input_size"][1:]):
-            args["img_size"] = list(size)
-            random_seed(recipe.seed)
-            loaded = load()
+    if cfg.get("fixed_input_size") and size[0] and size != tuple(cfg["input_size"][1:]):
+        args["img_size"] = list(size)
+        loaded = load()
     model: Any = loaded.module
     if labels_of(loaded.config) != list(labels):
         if recipe.pretrained:

@@ -89,8 +89,7 @@ class Stepper:
     def step(self, images: Tensor, targets: Tensor) -> Tensor:
         """Learn from one batch. Returns its loss, without waiting for the device."""
         images = images.contiguous(memory_format=self.layout)
-        if self.replays and (not self._replay or self._replay.inputs[0].shape != images.shape):
-            self._replay = None  # Frees the last size's memory first.
+        if self.replays and not self._replay:
             self._replay = _Replay(self._backward, images, targets)
         loss = (self._replay or self._backward)(images, targets)
         if self.recipe.clip_grad:

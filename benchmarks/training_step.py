@@ -1,0 +1,39 @@
+"""One training step of the attention models against the plain ResNet-50, all else equal."""
+
+import argparse
+from functools import partial
+
+import timm
+import torch
+from timing import interleave, print_machine, report
+
+from timm_sattn import hardware
+from timm_sattn.training.processes import Processes
+from timm_sattn.training.recipe import Recipe
+from timm_sattn.training.step import Stepper
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["streamlined_resnet50"])
+    parser.add_argument("--shapes", nargs="+", default=["128x64", "32x224"], help="BATCHxPIXELS")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    device = hardware.pick_device()
+    print_machine(device)
+    recipe = Recipe(lr=1e-4, torchcompile="inductor" if args.compile else "")
+    for shape in args.shapes:
+        batch, side = map(int, shape.split("x"))
+        images = torch.randn(batch, 3, side, side, device=device)
+        targets = torch.randint(10, (batch,), device=device)
+        steps = {}
+        for name in ["resnet50", *args.models]:
+            model = timm.create_model(name, pretrained=True, num_classes=10)
+            steps[name] = partial(Stepper(model, recipe, Processes(device)).step, images, targets)
+        mode = "compiled" if args.compile else "eager"
+        report(f"{mode}, batch {batch}, {side} px", interleave(steps, args.rounds))
+
+
+if __name__ == "__main__":
+    main()

@@ -154,14 +154,15 @@ class Trainer:
         """Each image is scored once, by one of the processes."""
         self.model.eval()
         rows = torch.arange(len(self.val))[self.processes.rank :: self.processes.count]
-        sums = torch.zeros(3, device=self.processes.device)
-        for images, targets in (
-            self.val.batches(rows.split(self.plan.batch_size)) if len(rows) else ()
-        ):
+        sums = torch.zeros(4, device=self.processes.device)
+        batches = self.val.batches(rows.split(self.plan.batch_size)) if len(rows) else ()
+        for images, targets in batches:
             with self.stepper.autocast():
                 logits = self.model(self.preprocessing.normalize(images)).float()
-            sums[0] += len(targets)
-            sums[1] += F.cross_entropy(logits, targets, reduction="sum")
-            sums[2] += (predicted(logits) == targets).sum()
-        count, loss, right = self.processes.total(sums).tolist()
-        return {"val_images": int(count), "val_loss": loss / count, "val_top1": 100 * right / count}
+            guesses, losses = predicted(logits), F.cross_entropy(logits, targets, reduction="none")
+            finite = guesses >= 0  # As in `score`: the others are wrong, and have no loss.
+            parts = [torch.ones_like(losses), finite, losses.where(finite, 0), guesses == targets]
+            sums += torch.stack(parts).sum(1)
+        sums = self.processes.total(sums).cpu().double()
+        count, loss, top1 = int(sums[0]), float(sums[2] / sums[1]), float(100 * sums[3] / sums[0])
+        return {"val_images": count, "val_loss": loss, "val_top1": top1}

@@ -7,6 +7,10 @@ from timm_sattn import models
 from timm_sattn.errors import SattnError
 
 if TYPE_CHECKING:
+    from timm_sattn.workflows.compare import compare as compare
+    from timm_sattn.workflows.explain import explain as explain
+    from timm_sattn.workflows.publish import publish as publish
+    from timm_sattn.workflows.publish import zoo_publish as zoo_publish
     from timm_sattn.workflows.convert import convert as convert
     from timm_sattn.workflows.evaluate import evaluate as eval  # noqa: F401
     from timm_sattn.workflows.evaluate import evaluate as evaluate
@@ -21,14 +25,18 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that registering the models stays cheap.
 _WORKFLOWS = {
+    "compare": "compare",
     "convert": "convert",
     "evaluate": "evaluate",
+    "explain": "explain",
     "export": "export",
     "predict": "predict",
     "prepare": "prepare",
+    "publish": "publish",
     "train": "train",
     "zoo_list": "zoo",
     "zoo_pack": "zoo",
+    "zoo_publish": "publish",
 }
 
 __all__ = ["SattnError", "models", *_WORKFLOWS]

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option, Typer
 
 import timm_sattn
 from timm_sattn.cli import options, output
+from timm_sattn.console import is_first_process
 from timm_sattn.errors import SattnError
 from timm_sattn.resources import ZOO
 
@@ -47,6 +48,7 @@ def train(
     device: options.Device = None,
 ) -> None:
     """Fine-tune a model, and write a folder that timm loads."""
+    from timm_sattn.storage.run_folder import REPORT
     from timm_sattn.training.recipe_files import parse_settings
 
     runs = timm_sattn.train(
@@ -65,7 +67,11 @@ def train(
         skip_bad=skip_bad,
         device=device,
     )
-    output.print_runs(runs, out)
+    if is_first_process():
+        for run in runs:
+            output.print_result(run.scores, run.model)
+        if len(runs) > 1 and runs[0].scores:
+            output.print_comparison(timm_sattn.compare([run.folder for run in runs]), out / REPORT)
 
 
 @app.command("eval")
@@ -102,6 +108,65 @@ def predict(
     results = predictions(model, paths, topk=topk, device=device)
     if output.print_predictions(results, "json" if json else "csv" if csv else "text"):
         raise Exit(1)
+
+
+@app.command()
+def explain(
+    images: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
+    out: Annotated[Path, Option(help="The picture to write, a .png file.")],
+    model: Annotated[list[str], Option(help="Repeat it for a column for each model.")],
+    method: Annotated[str, Option(help="cam, gradcam or gradcam++.")] = "cam",
+    label: Annotated[
+        str | None, Option("--class", help="A label or its number. Default: the likeliest.")
+    ] = None,
+    stage: Annotated[int | None, Option(help="0 to 4 in a ResNet. Default: the last.")] = None,
+    attention: Annotated[
+        bool, Option("--attention", help="Also show the channel gates and CBAM's spatial mask.")
+    ] = False,
+    device: options.Device = None,
+) -> None:
+    """Draw what each model looks at in each image."""
+    done = timm_sattn.explain(
+        images, model, out, method=method, label=label, stage=stage, attention=attention, device=device
+    )
+    print(f"Picture: {done.file}")
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], Argument(help="Run folders, or folders of them.")],
+    out: Annotated[Path, Option(help="The page to write, an .html file.")],
+    baseline: Annotated[
+        str | None, Option(help="The row to test the others against. Default: a plain model.")
+    ] = None,
+) -> None:
+    """Say whether models differ by more than noise, in a table and on a page."""
+    output.print_comparison(timm_sattn.compare(runs, out, baseline=baseline), out)
+
+
+@app.command()
+def export(
+    model: options.Model,
+    out: Annotated[Path, Option(help="The file to write, ending in .onnx.")],
+    int8: Annotated[
+        str | None, Option(metavar="DATA", help="Quantise, calibrated on these training images.")
+    ] = None,
+    level: options.Level = None,
+    skip_bad: options.SkipBad = False,
+) -> None:
+    """Write a model as ONNX, and check it against PyTorch."""
+    output.print_export(timm_sattn.export(model, out, int8=int8, level=level, skip_bad=skip_bad))
+
+
+@app.command()
+def publish(
+    model: options.Model,
+    repo: Annotated[str, Option(metavar="OWNER/NAME", help="The Hub repository.")],
+    public: options.Public = False,
+    dry_run: options.DryRun = None,
+) -> None:
+    """Upload a model and its card to the Hugging Face Hub."""
+    print(timm_sattn.publish(model, repo, public=public, dry_run=dry_run))
 
 
 @app.command()
@@ -153,3 +218,13 @@ def zoo_pack(
         run, data, tag=tag, zoo=zoo, force=force, level=level, device=device
     )
     output.print_zoo([packed])
+
+
+@zoo.command("publish")
+def zoo_publish(
+    owner: Annotated[str, Option(help="Your user or organisation on the Hub.")],
+    public: options.Public = False,
+    dry_run: options.DryRun = None,
+) -> None:
+    """Upload every tag, with full weights, as OWNER/NAME."""
+    print("\n".join(timm_sattn.zoo_publish(owner, public=public, dry_run=dry_run)))

@@ -11,11 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from timm_sattn.console import is_first_process, note
+from timm_sattn.console import note
 
 if TYPE_CHECKING:
     from timm_sattn.metrics import Scores
-    from timm_sattn.storage.run_folder import Run
+    from timm_sattn.reporting.comparison import Comparison
+    from timm_sattn.workflows.export import Exported
     from timm_sattn.workflows.predict import Prediction
     from timm_sattn.workflows.zoo import ZooModel
 
@@ -45,11 +46,17 @@ def print_result(scores: Scores | None, model: Path) -> None:
     print(f"Model: {model}")
 
 
-def print_runs(runs: Sequence[Run], out: Path) -> None:
-    if not is_first_process():
-        return
-    for run in runs:
-        print_result(run.scores, run.model)
+def print_comparison(comparison: Comparison, page: Path) -> None:
+    print_table(comparison.table())
+    print("\n".join(["", *comparison.verdicts(), *(f"Warning: {w}" for w in comparison.warnings)]))
+    print(f"Report: {page}")
+
+
+def print_export(done: Exported) -> None:
+    print(f"Float32 logits are within {done.difference:.1e} of PyTorch's at batch 1 and 3.")
+    if done.agreement is not None:
+        print(f"Int8 agreement with float32: {done.agreement:.1f}% of {done.compared:,} images.")
+    print(f"File: {done.file} ({done.file.stat().st_size / 1e6:.1f} MB)")
 
 
 def print_scores(scores: Scores, as_json: bool) -> None:

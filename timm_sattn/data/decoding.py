@@ -82,13 +82,17 @@ def _decode(samples: Sequence[Sample], decode: Decode, rows: Sequence[int]) -> B
     return Batch(read, np.stack(images) if images else np.empty((0, 1, 1, 3), np.uint8), errors)
 
 
-def report_unreadable(errors: Sequence[str], skip: bool) -> None:
-    """Name every image that could not be read, and stop unless the user asked to skip them."""
+def report_unreadable(errors: Sequence[str], skip: bool | None = None) -> None:
+    """Name every image that could not be read, and stop unless the user asked to skip them.
+
+    `skip` is None for a command that has no such option.
+    """
     if not errors:
         return
     count = f"{len(errors):,} unreadable image{'s' * (len(errors) > 1)}"
     if skip or len(errors) > 3:
         note("\n".join(errors))
     if not skip:
-        raise SattnError(f"{count} (--skip-bad leaves them out): {some(errors, 3)}")
+        remedy = "" if skip is None else " (--skip-bad leaves them out)"
+        raise SattnError(f"{count}{remedy}: {some(errors, 3)}")
     note(f"Skipped {count}.")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from timm_sattn.errors import SattnError
 from timm_sattn.inference.classifier import full_precision
@@ -81,8 +80,3 @@ def _layer(model: nn.Module, method: str, stage: int | None) -> nn.Module:
     if method == "cam" and stage not in (None, last):
         raise SattnError(f"CAM exists only at the last stage, {last}. Add --method gradcam.")
     return model.get_submodule(stages[last if stage is None else stage])
-
-
-def enlarge(heat: Tensor, size: tuple[int, int]) -> Tensor:
-    """Maps over exactly the pixels that the model saw: (N, h, w) -> (N, H, W)."""
-    return F.interpolate(heat[:, None], size, mode="bilinear", align_corners=False)[:, 0]

@@ -10,6 +10,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from timm_sattn.data.credits import credit_of
 from timm_sattn.storage.model_config import NON_COMMERCIAL, Config
 
+NOTES_MARK = "<!-- `timm-sattn publish` rewrites the text above, and keeps what you add below. -->"
 _TEMPLATE = Path(__file__).with_name("card.md.jinja")
 _METRICS = {
     "top1": ("accuracy", "Top-1 accuracy"),
@@ -77,7 +78,7 @@ def render_card(config: Config, repo: str | None = None) -> str:
         recipe=yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None) if recipe else "",
         papers=[_PAPERS[word] for word in words if word in _PAPERS],
     )
-    return str(card)
+    return f"{card}\n\n{NOTES_MARK}\n"
 
 
 def _licence(licence: str | None) -> dict[str, Any]:

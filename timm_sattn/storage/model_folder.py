@@ -1,4 +1,4 @@
-"""Model folders, in timm's Hub layout: the one way to write them, and the one way to load a model."""
+"""Model folders, in timm's Hub layout: the one way to write them and to load a model."""
 
 import json
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.errors import SattnError, first_line, suggest
 from timm_sattn.models import catalogue
 from timm_sattn.storage.atomic import write_bytes, write_json, write_tensors, written_aside
+from timm_sattn.storage.card import NOTES_MARK
 from timm_sattn.storage.model_config import Config, check_format, registered_config
 
 
@@ -92,6 +93,15 @@ def _stored_config(name: str) -> Config:
         file = hf_hub_download(repo, "config.json", revision=revision or None)
         return json.loads(Path(file).read_bytes())
     return catalogue.ENTRIES[name].config if name in catalogue.ENTRIES else {}
+
+
+def read_notes(model: str | Path) -> str:
+    """What the user wrote at the end of a local folder's card."""
+    source, _, place = timm_name(model).partition(":")
+    card = Path(place, "README.md")
+    if source != "local-dir" or not card.is_file():
+        return ""
+    return card.read_text(encoding="utf-8", errors="replace").partition(NOTES_MARK)[2].lstrip("\n")
 
 
 def save_model(folder: Path, state: Mapping[str, Tensor], config: Config, card: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from timm.models import safe_model_name
 
+import timm_sattn
 from timm_sattn import hardware
 from timm_sattn.console import note
 from timm_sattn.data.credits import credit_of
@@ -17,6 +18,7 @@ from timm_sattn.storage.model_config import describe_data
 from timm_sattn.storage.model_folder import timm_name
 from timm_sattn.storage.run_folder import (
     RECORD,
+    REPORT,
     Run,
     differences,
     refuse,
@@ -52,7 +54,7 @@ def train(
     """Fine-tune each model with each seed, and return the runs. The same call again resumes.
 
     `settings` are recipe keys, such as `{"mixup": 0.2, "sattn.patience": 3}`. A single run goes
-    into `out`, and several into a folder each below it.
+    into `out`, and several into a folder each below it, with `report.html` beside them.
     """
     out = Path(out).expanduser()
     flags = {"epochs": epochs, "img_size": img_size, "batch_size": batch_size, "lr": lr}
@@ -74,6 +76,8 @@ def train(
             )
             for folder, recipe in recipes.items()
         ]
+        if len(runs) > 1 and runs[0].scores and processes.writes:
+            timm_sattn.compare([run.folder for run in runs], out / REPORT)
     return runs
 
 

@@ -8,13 +8,13 @@ img_size: 160
 crop_pct: 1.0
 interpolation: bicubic
 
-epochs: 10
+epochs: 8
 batch_size: 192
 opt: adamw
 lr: 0.003
 weight_decay: 0.05
 sched: cosine
-warmup_epochs: 0.7
+warmup_epochs: 0.6
 sched_on_updates: true
 
 scale: [0.5, 1.0]

@@ -1,0 +1,52 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+
+import timm_sattn
+from tests.making import train_tiny
+from timm_sattn import SattnError
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+@pytest.mark.parametrize("model", ["streamlined_resnet50", "cbam_resnet50", "eca_resnet50"])
+def test_the_file_agrees_with_pytorch_and_describes_itself(data, tmp_path, model):
+    run = train_tiny(data, tmp_path / "run", model=model)
+    file = timm_sattn.export(run.model, tmp_path / "out/model.onnx").file
+    assert list(file.parent.iterdir()) == [file]
+    session = onnxruntime.InferenceSession(file)
+    module = timm.create_model(f"local-dir:{run.model}", pretrained=True).eval()
+    for count in (1, 3):
+        images = torch.randn(count, 3, 32, 32)
+        [logits] = session.run(["logits"], {"images": images.numpy()})
+        torch.testing.assert_close(torch.from_numpy(logits), module(images), atol=1e-4, rtol=1e-4)
+    config = json.loads(session.get_modelmeta().custom_metadata_map["timm_config"])
+    assert (config["label_names"], config["pretrained_cfg"]["input_size"]) == (run.labels, [3, 32, 32])
+    assert timm_sattn.evaluate(file, data).loss == pytest.approx(run.scores.loss, abs=1e-4)
+    assert str(Path(timm.__file__).parent).encode() not in file.read_bytes()
+
+
+def test_int8_reports_its_agreement_and_never_reads_the_test_split(run, data, tmp_path):
+    root = shutil.copytree(data, tmp_path / "data")
+    for file in root.glob("test/*/*"):
+        file.write_bytes(b"")
+    done = timm_sattn.export(run.model, tmp_path / "small.onnx", int8=root)
+    small, full = (timm_sattn.predict(model, root / "val") for model in (done.file, run.model))
+    same = [a.labels[0] == b.labels[0] for a, b in zip(small, full, strict=True)]
+    assert (done.compared, done.agreement) == (9, pytest.approx(100 * sum(same) / 9))
+    assert done.agreement > 80
+    assert b"QuantizeLinear" in done.file.read_bytes()
+
+
+def test_a_wrong_export_is_not_written(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("timm_sattn.models.fold._StreamlinedTail.forward", lambda _, h, shortcut: -shortcut)
+    (tmp_path / "model.onnx").write_text("the earlier file")
+    with pytest.raises(SattnError, match="differs from PyTorch"):
+        timm_sattn.export(run.model, tmp_path / "model.onnx")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["the earlier file"]
+    with pytest.raises(SattnError, match="Cannot open"):
+        timm_sattn.predict(tmp_path / "model.onnx", "a.png")

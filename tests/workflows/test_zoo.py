@@ -1,0 +1,33 @@
+import pytest
+import timm
+
+import timm_sattn
+from tests.making import TINY, train_tiny
+from timm_sattn import SattnError
+from timm_sattn.models import catalogue
+
+
+def test_a_packed_run_loads_with_the_figures_of_its_entry(data, tmp_path, monkeypatch):
+    settings = {"pretrained": True, "model_kwargs": {"rank": 4}, "lr": 0.003}
+    run = train_tiny(data, tmp_path / "run", settings)
+    packed = timm_sattn.zoo_pack(run.folder, data, zoo=tmp_path / "zoo")
+    [(name, entry)] = catalogue.read_catalogue(tmp_path / "zoo").items()
+    assert name == packed.name == "streamlined_resnet50.ft_colours"
+    assert entry.delta_path.stat().st_size < 1e6
+
+    monkeypatch.setitem(catalogue.ENTRIES, name, entry)
+    monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, name, entry.pretrained_cfg())
+    scores, recorded = timm_sattn.evaluate(name, data), entry.config["timm_sattn"]["metrics"]["test"]
+    assert (scores.top1, scores.loss) == (packed.accuracy, pytest.approx(recorded["loss"], rel=1e-4))
+    assert scores.loss == pytest.approx(run.scores.loss, rel=0.2)
+    with pytest.raises(SattnError, match="already"):
+        timm_sattn.zoo_pack(run.folder, data, zoo=tmp_path / "zoo")
+
+
+def test_only_a_delta_over_the_backbone_is_packed(run, data, tmp_path):
+    with pytest.raises(SattnError, match="not a finished low-rank run"):
+        timm_sattn.zoo_pack(run.folder, data, zoo=tmp_path / "zoo")
+    other = train_tiny(data, tmp_path / "run", {"model_kwargs": TINY | {"rank": 4}})
+    with pytest.raises(SattnError, match="no delta over"):
+        timm_sattn.zoo_pack(other.folder, data, zoo=tmp_path / "zoo")
+    assert not (tmp_path / "zoo").exists()

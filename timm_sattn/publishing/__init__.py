@@ -1,0 +1,1 @@
+"""Getting a model folder onto the Hugging Face Hub."""

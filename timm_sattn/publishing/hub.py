@@ -1,0 +1,62 @@
+"""Uploads a folder as one commit. The token is huggingface_hub's business alone."""
+
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.utils import validate_repo_id
+
+from timm_sattn.errors import SattnError, first_line
+
+# timm's own uploader leaves this pickle, which would now hold other weights than the safetensors.
+_PICKLE = "pytorch_model.bin"
+
+
+def check_repo_name(repo: str) -> None:
+    try:
+        validate_repo_id(repo)
+        valid = "/" in repo
+    except HFValidationError:
+        valid = False
+    if not valid:
+        raise SattnError(f"'{repo}' is not OWNER/NAME in letters, digits, '-', '_' and '.'.")
+
+
+def require_token() -> None:
+    if not get_token():
+        raise SattnError("You are not logged in to the Hub. Run 'hf auth login', or set HF_TOKEN.")
+
+
+def upload(folder: Path, repo: str, public: bool) -> str:
+    """Returns the repository's address. Nothing becomes public unless `public` says so."""
+    api = HfApi()
+    try:
+        address = api.create_repo(repo, private=True, exist_ok=True)
+        info = api.model_info(repo)
+        if not info.private and not public:
+            raise SattnError(
+                f"{repo} exists and is public, so nothing was sent. Add --public, or choose "
+                "another name."
+            )
+        stale = [CommitOperationDelete(s.rfilename) for s in info.siblings or () if s.rfilename == _PICKLE]
+        files = [CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())]
+        api.create_commit(repo, [*stale, *files], commit_message="Upload with timm-sattn")
+        if public and info.private:
+            api.update_repo_settings(repo, private=False)
+    except SattnError:
+        raise
+    except Exception as error:  # Which HTTP library raises depends on huggingface_hub's version.
+        raise SattnError(_explain(error, repo)) from None
+    return str(address)
+
+
+def _explain(error: Exception, repo: str) -> str:
+    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+    if status == 401:
+        return "The Hub does not accept your token. Run 'hf auth login' with a new one."
+    if status in (403, 404):
+        owner = repo.partition("/")[0]
+        return f"Your token may not write to {repo}. Use one with write access to '{owner}'."
+    # A client's complaint about a header would quote the token.
+    reason = first_line(error).replace(get_token() or "\0", "***")
+    return f"The upload to {repo} failed ({reason}). It is safe to run the command again."

@@ -1,0 +1,75 @@
+"""A group's results class by class: accuracy, confusions and its worst mistakes."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from timm_sattn.reporting.comparison import Group
+from timm_sattn.reporting.grid import fit
+from timm_sattn.reporting.heatmaps import overlay
+
+#: With more classes than this, the matrix shows those with the most mistakes.
+MATRIX_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class Confusions:
+    labels: list[str]
+    #: Row (true), column (predicted), images over all seeds, and their percentage of the row.
+    cells: list[tuple[int, int, int, float]]
+
+    @property
+    def mistakes(self) -> list[tuple[int, int, int, float]]:
+        """The cells off the diagonal, largest share first."""
+        return sorted((cell for cell in self.cells if cell[0] != cell[1]), key=lambda c: -c[3])
+
+
+@dataclass(frozen=True)
+class Mistake:
+    truth: str
+    guess: str
+    prob: float
+    pictures: list[Image.Image]
+
+
+def class_accuracy(group: Group) -> dict[str, float]:
+    """Percent, over all seeds, for the classes that have scored images."""
+    targets, labels = group.predictions[0].targets.numpy(), group.runs[0].labels
+    counts, right = np.bincount(targets), np.bincount(targets, group.right.mean(0))
+    return {labels[k]: 100 * right[k] / counts[k] for k in np.flatnonzero(counts)}
+
+
+def confusions(group: Group) -> Confusions:
+    labels = group.runs[0].labels
+    pairs = Counter(
+        pair
+        for one in group.predictions
+        for pair in zip(one.targets.tolist(), one.guesses.tolist(), strict=True)
+    )
+    totals, trouble = np.zeros(len(labels)), np.zeros(len(labels))
+    for (truth, guess), count in pairs.items():
+        totals[truth] += count
+        if guess not in (truth, -1):
+            trouble[[truth, guess]] += count
+    shown = sorted(np.argsort(-trouble, kind="stable")[:MATRIX_CLASSES].tolist())
+    place = {number: at for at, number in enumerate(shown)}
+    cells = [
+        (place[truth], place[guess], count, 100 * count / totals[truth])
+        for (truth, guess), count in sorted(pairs.items())
+        if truth in place and guess in place
+    ]
+    return Confusions([labels[number] for number in shown], cells)
+
+
+def mistakes(group: Group) -> list[Mistake]:
+    """The first seed's most confident mistakes, each with its map if the model has maps."""
+    one, labels = group.predictions[0], group.runs[0].labels
+    found = []
+    for row, thumbnail, heat in zip(one.mistakes, one.thumbnails, one.heat, strict=True):
+        picture = fit(Image.fromarray(thumbnail.numpy()))
+        pictures = [picture, overlay(picture, heat.numpy())] if heat.any() else [picture]
+        truth, guess = labels[one.targets[row]], labels[one.guesses[row]]
+        found.append(Mistake(truth, guess, float(one.probs[row]), pictures))
+    return found

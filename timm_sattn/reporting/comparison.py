@@ -1,0 +1,172 @@
+"""Groups runs that differ only in their seed, and sets each group against a baseline."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from timm_sattn.errors import SattnError, some
+from timm_sattn.metrics import Scores
+from timm_sattn.reporting.significance import LEVEL, Difference, holm, paired_difference
+from timm_sattn.storage.predictions import Predictions, read_predictions
+from timm_sattn.storage.run_folder import Run
+
+_ATTENTION = ("streamlined", "cbam", "eca", "seres", "bilinear", "racnn", "barm", "multigrain")
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    runs: list[Run]
+    predictions: list[Predictions]
+    #: From the baseline. None for the baseline itself, and where the scored images differ.
+    difference: Difference | None = None
+
+    @property
+    def scores(self) -> list[Scores]:
+        return [run.scores for run in self.runs if run.scores]
+
+    @property
+    def right(self) -> np.ndarray:
+        """(seeds, images)"""
+        return np.stack([(one.guesses == one.targets).numpy() for one in self.predictions])
+
+    @property
+    def scored_images(self) -> tuple[object, ...]:
+        """Equal for two groups if they were scored on the same images."""
+        prints, scores = self.runs[0].data["fingerprints"], self.scores[0]
+        return scores.split, scores.n, prints.get(scores.split, prints["train"])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    #: The baseline comes first.
+    groups: list[Group]
+    warnings: list[str]
+
+    def table(self) -> list[list[str]]:
+        """The header, then a row for each group."""
+        header = ["Model", "Seeds", "Top-1 %", "Mean per class %", "Parameters", "Training time"]
+        rows = [[*header, "Difference", "p"]]
+        for group in self.groups:
+            runs, difference = group.runs, group.difference
+            test = ["baseline" if group is self.groups[0] else "other images", ""]
+            if difference:
+                p = f"{difference.p:.3f}" if difference.p >= 0.001 else "<0.001"
+                test = [f"{difference.points:+.2f} ± {difference.margin:.2f}", p]
+            rows.append(
+                [
+                    group.name,
+                    str(len(runs)),
+                    spread([scores.top1 for scores in group.scores]),
+                    spread([scores.mean_per_class for scores in group.scores]),
+                    f"{runs[0].parameters / 1e6:.1f} M",
+                    tqdm.format_interval(statistics.mean(r.history[-1]["seconds"] for r in runs)),
+                    *test,
+                ]
+            )
+        return rows if len(self.groups) > 1 else [row[: len(header)] for row in rows]
+
+    def verdicts(self) -> list[str]:
+        baseline, sentences = self.groups[0], []
+        for group in self.groups[1:]:
+            if difference := group.difference:
+                side = "above" if difference.points >= 0 else "below"
+                verdict = "more than noise" if difference.p < LEVEL else "within noise"
+                sentences.append(
+                    f"{group.name} is {abs(difference.points):.2f} points {side} "
+                    f"{baseline.name}: {verdict}."
+                )
+        return sentences
+
+
+def spread(values: Sequence[float]) -> str:
+    deviation = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.2f}{deviation}"
+
+
+def compare_runs(runs: Sequence[Run], baseline: str | None = None) -> Comparison:
+    by_setup: dict[str, dict[int, Run]] = {}
+    warnings = []
+    for run in runs:
+        setup = json.dumps([_settings(run), run.scores and run.scores.n], sort_keys=True)
+        first = by_setup.setdefault(setup, {}).setdefault(run.recipe["seed"], run)
+        if first is not run:
+            warnings.append(f"{run.folder.name} repeats {first.folder.name}, seed and all: left out.")
+    members = [list(seeds.values()) for seeds in by_setup.values()]
+    groups = [
+        Group(name, group, [read_predictions(run.folder) for run in group])
+        for name, group in zip(_names([group[0] for group in members]), members, strict=True)
+    ]
+    base = _baseline(groups, baseline)
+    others = [group for group in groups if group is not base]
+    paired = [group for group in others if group.scored_images == base.scored_images]
+    tests = holm([paired_difference(group.right, base.right) for group in paired])
+    by_name = {group.name: test for group, test in zip(paired, tests, strict=True)}
+    groups = [base, *(replace(group, difference=by_name.get(group.name)) for group in others)]
+    return Comparison(groups, warnings + _warnings(groups))
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    """Everything but the seed, flat."""
+    flat = {"data": run.data["fingerprints"]}
+    for key, value in run.recipe.items():
+        flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+    del flat["seed"]
+    return flat
+
+
+def _differing(runs: Sequence[Run]) -> list[str]:
+    settings = [_settings(run) for run in runs]
+    keys = dict.fromkeys(key for one in settings for key in one)
+    return [key for key in keys if any(one.get(key) != settings[0].get(key) for one in settings)]
+
+
+def _model_name(run: Run) -> str:
+    """A page gets shared, so it names a folder but not its path."""
+    source, _, place = run.recipe["model"].partition(":")
+    return "/".join(PurePath(place).parts[-2:]) if source == "local-dir" else run.recipe["model"]
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """The model; where that is not enough, with the settings or the folder that tell runs apart."""
+    names = []
+    for run in runs:
+        keys = _differing([twin for twin in runs if _model_name(twin) == _model_name(run)])
+        detail = ", ".join(f"{key.split('.')[-1]} {_settings(run).get(key)}" for key in keys)
+        if len(keys) > 2 or {"data", "model"} & set(keys):
+            detail = run.folder.resolve().name
+        names.append(_model_name(run) + (f" ({detail})" if detail else ""))
+    return [f"{name} #{at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
+
+
+def _baseline(groups: Sequence[Group], name: str | None) -> Group:
+    if name is None:  # The plain ResNet-50 before other plain models, and those before the rest.
+        return min(
+            groups,
+            key=lambda g: (not g.name.startswith("resnet50"), any(a in g.name for a in _ATTENTION)),
+        )
+    for group in groups:
+        if group.name == name:
+            return group
+    raise SattnError(f"No row is named '{name}'. The rows are {some((g.name for g in groups), 20)}.")
+
+
+def _warnings(groups: Sequence[Group]) -> list[str]:
+    keys = [key for key in _differing([group.runs[0] for group in groups]) if key != "model"]
+    warnings = []
+    if "data" in keys:
+        keys.remove("data")
+        warnings.append("The runs used different data, so their figures cannot be set side by side.")
+    if keys:
+        warnings.append(f"The recipes differ in {some(keys, 8)}, and not only the models.")
+    if any(group.scores[0].split != "test" for group in groups):
+        warnings.append("There is no test split. The validation images also chose the epoch.")
+    if any(group.difference and len(group.runs) + len(groups[0].runs) < 4 for group in groups):
+        warnings.append("One seed does not show how training varies. Add --seeds 3 to 'train'.")
+    return warnings

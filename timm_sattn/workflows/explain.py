@@ -1,0 +1,162 @@
+"""`explain`: a grid of what each model looks at in each image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from timm_sattn import hardware
+from timm_sattn.console import note
+from timm_sattn.data.dataset import clean_label
+from timm_sattn.data.decoding import parallel_map, report_unreadable, worker_count
+from timm_sattn.data.folders import gather_images, text_of
+from timm_sattn.data.images import ImageError, Sample, read_image
+from timm_sattn.errors import SattnError, some, suggest
+from timm_sattn.inference.attention import Attention, read_attention
+from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.maps import Maps, class_maps
+from timm_sattn.reporting import heatmaps
+from timm_sattn.reporting.grid import CELL_PX, Cell, draw_grid, fit
+from timm_sattn.storage.atomic import written_aside
+from timm_sattn.storage.model_folder import load_model
+from timm_sattn.workflows.predict import MARGIN
+
+MAX_IMAGES = 1000
+_TITLES = {"cam": "Class activation map", "gradcam": "Grad-CAM", "gradcam++": "Grad-CAM++"}
+Columns = dict[tuple[str, ...], list[Cell]]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    file: Path
+    #: One for each model, with a map for each image.
+    maps: list[Maps]
+
+
+@dataclass(frozen=True)
+class _Request:
+    samples: list[Sample]
+    method: str
+    label: str | int | None
+    stage: int | None
+    attention: bool
+    device: torch.device
+
+
+def explain(
+    images: str | Path | Sequence[str | Path],
+    models: str | Path | Sequence[str | Path],
+    out: str | Path,
+    *,
+    method: str = "cam",
+    label: str | int | None = None,
+    stage: int | None = None,
+    attention: bool = False,
+    device: str | None = None,
+) -> Explanation:
+    """Write one row for each image: the original, then each model's map of what it saw of it."""
+    out, files = Path(out).expanduser(), gather_images(images)
+    if out.suffix.lower() != ".png":
+        raise SattnError(f"--out must end in .png, and {out} does not.")
+    if out.exists() and any(file.exists() and out.samefile(file) for file in files):
+        raise SattnError(f"{out} is one of the images to explain. Choose another --out.")
+    if len(files) > MAX_IMAGES:
+        raise SattnError(f"One picture takes {MAX_IMAGES:,} images at most, not {len(files):,}.")
+    samples = [Sample(file, text_of(file.name)) for file in files]
+    originals = list(parallel_map(_original, samples, worker_count(samples)))
+    report_unreadable([cell for cell in originals if isinstance(cell, str)])
+    request = _Request(samples, method, label, stage, attention, hardware.pick_device(device))
+    headings: list[tuple[str, ...]] = [("Original",)]
+    columns, maps = [[cell for cell in originals if isinstance(cell, Cell)]], []
+    with torch.inference_mode(False):
+        for model in [models] if isinstance(models, str | Path) else models:
+            model_maps, model_columns = _explain_model(model, request)
+            maps.append(model_maps)
+            headings += model_columns
+            columns += model_columns.values()
+    with written_aside(out) as aside:
+        draw_grid(headings, list(zip(*columns, strict=True))).save(aside, "PNG", compress_level=3)
+    return Explanation(out, maps)
+
+
+def _original(sample: Sample) -> Cell | str:
+    try:
+        return Cell(fit(read_image(sample, (CELL_PX, CELL_PX))), sample.name)
+    except ImageError as error:
+        return str(error)
+
+
+def _explain_model(model: str | Path, request: _Request) -> tuple[Maps, Columns]:
+    if str(model).lower().endswith(".onnx"):
+        raise SattnError(f"Maps need the PyTorch model. Give the folder that {model} came from.")
+    loaded = load_model(model)
+    fast = folded(loaded.module, request.device, inplace=not request.attention)
+    classifier, name = Classifier(fast, loaded.config, request.device), _name(model)
+    labels = classifier.labels
+    wanted = None if request.label is None else _class_number(request.label, labels, name)
+    columns: Columns = {}
+    parts = []
+    for batch, inputs in classifier.inputs(request.samples, MARGIN):
+        classes = None if wanted is None else torch.full((len(inputs),), wanted)
+        maps = class_maps(fast, inputs, classes, request.method, request.stage)
+        gates = None
+        if request.attention:
+            gates = read_attention(loaded.module.to(request.device), inputs, request.stage)
+        regions = fast.regions(inputs).cpu().numpy() if hasattr(fast, "regions") else None  # type: ignore[operator]
+        for row, pixels in enumerate(batch.pixels):
+            seen = fit(Image.fromarray(pixels))
+            picture = heatmaps.overlay(seen, maps.heat[row].numpy())
+            if regions is not None:
+                heatmaps.draw_regions(picture, regions[row])
+            cells = {_TITLES[request.method]: Cell(picture, labels[maps.classes[row]], f"{maps.probs[row]:.0%}")}
+            for title, cell in (cells | _attention_cells(gates, row, seen)).items():
+                columns.setdefault((*name, title), []).append(cell)
+        parts.append(maps)
+    if request.attention and len(columns) == 1:
+        note(f"{model} has no gates, so there is no attention to show.")
+    return Maps(*(torch.cat(field) for field in zip(*(vars(p).values() for p in parts), strict=True))), columns
+
+
+def _attention_cells(gates: Attention | None, row: int, seen: Image.Image) -> dict[str, Cell]:
+    def span(factors: np.ndarray) -> str:
+        return f"×{factors.min():.2f} (blue) to ×{factors.max():.2f} (red)"
+
+    if gates is None:
+        return {}
+    blocks = [block[row].numpy() for block in gates.channels]
+    picture, shown = heatmaps.gate_picture(blocks, seen.size)
+    cells = {"Channel gates, a row a block": Cell(picture, span(shown))}
+    if gates.spatial is not None:
+        mask = gates.spatial[row].numpy()
+        cells["Spatial mask"] = Cell(heatmaps.mask_overlay(seen, mask), span(mask))
+    return cells
+
+
+def _name(model: str | Path) -> tuple[str, str]:
+    """Two lines for a column's heading: the architecture or folder, and what tells it apart."""
+    path = Path(str(model).removeprefix("local-dir:"))
+    if not path.is_dir():
+        architecture, _, tag = str(model).partition(".")
+        return architecture, tag
+    folder = path.resolve()
+    return text_of(folder.parent.name if folder.name == "model" else folder.name), ""
+
+
+def _class_number(label: str | int, labels: list[str], name: tuple[str, str]) -> int:
+    """A label wins over a number, since labels may be numbers themselves."""
+    text = clean_label(str(label))
+    if isinstance(label, str):
+        for number, known in enumerate(labels):
+            if text == known:
+                return number
+        for number, known in enumerate(labels):  # ImageNet's labels list several names.
+            if text in known.split(", "):
+                return number
+    if text.isdecimal() and int(text) < len(labels):
+        return int(text)
+    raise SattnError(
+        f"{name[0]} has no class '{label}'." + (suggest(text, labels) or f" It has {some(labels)}.")
+    )

@@ -25,7 +25,7 @@ from timm_sattn.training.recipe_files import find_recipe
 
 
 def race(command: list[str], table: Path, column: str, target: float, limit: float) -> float:
-    """Seconds until the table of epochs shows the target; infinite if it does not within `limit`."""
+    """Seconds until the table of epochs shows the target; infinite if not within `limit`."""
     with table.parent.with_suffix(".log").open("w+") as log:
         started, best = time.perf_counter(), 0.0
         child = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)

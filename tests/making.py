@@ -74,8 +74,9 @@ def plain_timm_logits(source, files):
     """What a user of timm alone gets."""
     model = timm.create_model(source, pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    mode = "L" if model.pretrained_cfg["input_size"][0] == 1 else "RGB"
     with torch.no_grad():
-        return model(torch.stack([transform(Image.open(file).convert("RGB")) for file in files]))
+        return model(torch.stack([transform(Image.open(file).convert(mode)) for file in files]))
 
 
 def command(*words, env=None, **options):

@@ -27,4 +27,6 @@ def test_no_module_imports_from_above_and_no_step_from_another():
         if not (file.parent == root and file.name.startswith("__"))
     }
     assert ("workflows", "training") in edges
-    assert {(a, b) for a, b in edges if level[b] > level[a] or (a != b and {a, b} <= STEPS)} == set()
+    assert {
+        (a, b) for a, b in edges if level[b] > level[a] or (a != b and {a, b} <= STEPS)
+    } == set()

@@ -18,11 +18,17 @@ def test_scores_agree_with_scikit_learn(n, classes, seed):
     labels, guesses = list(range(classes)), logits.argmax(1)
     ours = score(logits, targets, labels, "test")
     assert ours.top1 == pytest.approx(100 * metrics.accuracy_score(targets, guesses))
-    assert ours.top5 == pytest.approx(100 * metrics.top_k_accuracy_score(targets, logits, k=5, labels=labels))
-    assert ours.mean_per_class == pytest.approx(100 * metrics.balanced_accuracy_score(targets, guesses))
+    assert ours.top5 == pytest.approx(
+        100 * metrics.top_k_accuracy_score(targets, logits, k=5, labels=labels)
+    )
+    assert ours.mean_per_class == pytest.approx(
+        100 * metrics.balanced_accuracy_score(targets, guesses)
+    )
     wilson = binomtest(int((guesses == targets).sum()), n).proportion_ci(method="wilson")
     assert ours.interval == pytest.approx((100 * wilson.low, 100 * wilson.high), abs=1e-4)
-    matrix = metrics.confusion_matrix(targets, guesses, labels=labels) * (1 - torch.eye(classes).numpy())
+    matrix = metrics.confusion_matrix(targets, guesses, labels=labels) * (
+        1 - torch.eye(classes).numpy()
+    )
     assert [count for *_, count in ours.confused] == sorted(matrix[matrix > 0], reverse=True)[:5]
     assert all(matrix[truth, guess] == count for truth, guess, count in ours.confused)
 

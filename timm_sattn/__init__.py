@@ -8,15 +8,15 @@ from timm_sattn.errors import SattnError
 
 if TYPE_CHECKING:
     from timm_sattn.workflows.compare import compare as compare
-    from timm_sattn.workflows.explain import explain as explain
-    from timm_sattn.workflows.publish import publish as publish
-    from timm_sattn.workflows.publish import zoo_publish as zoo_publish
     from timm_sattn.workflows.convert import convert as convert
     from timm_sattn.workflows.evaluate import evaluate as eval  # noqa: F401
     from timm_sattn.workflows.evaluate import evaluate as evaluate
+    from timm_sattn.workflows.explain import explain as explain
     from timm_sattn.workflows.export import export as export
     from timm_sattn.workflows.predict import predict as predict
     from timm_sattn.workflows.prepare import prepare as prepare
+    from timm_sattn.workflows.publish import publish as publish
+    from timm_sattn.workflows.publish import zoo_publish as zoo_publish
     from timm_sattn.workflows.train import train as train
     from timm_sattn.workflows.zoo import zoo_list as zoo_list
     from timm_sattn.workflows.zoo import zoo_pack as zoo_pack

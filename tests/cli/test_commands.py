@@ -26,8 +26,15 @@ def cli(monkeypatch, capsys):
 def test_from_training_to_a_report(cli, data, tmp_path):
     settings = ["--set", "pretrained=false", "--set", f"model_kwargs={json.dumps(TINY)}"]
     models = ["--model", "resnet50", "--model", "eca_resnet50"]
-    status, out, err = cli("train", data, "--out", tmp_path, "--epochs", 1, "--img-size", 32, *settings, *models)
-    assert (status, out.count("Test accuracy"), "Epoch 1/1" in err, "Epoch" in out) == (0, 2, True, False)
+    status, out, err = cli(
+        "train", data, "--out", tmp_path, "--epochs", 1, "--img-size", 32, *settings, *models
+    )
+    assert (status, out.count("Test accuracy"), "Epoch 1/1" in err, "Epoch" in out) == (
+        0,
+        2,
+        True,
+        False,
+    )
     assert f"Model: {tmp_path / 'resnet50-seed42/model'}" in out
     _, table, _ = cli("compare", tmp_path, "--out", tmp_path / "report.html")
     assert "baseline" in table
@@ -47,13 +54,19 @@ def test_predict_does_the_rest_and_then_fails(cli, run, data, tmp_path):
     good = data / "test/red/0.png"
     status, out, err = cli("predict", run.model, tmp_path / "bad.jpg", good, "--json", "--topk", 2)
     [expected] = timm_sattn.predict(run.model, good, topk=2)
-    assert json.loads(out) == {"file": str(good), "labels": expected.labels, "probs": expected.probs}
+    assert json.loads(out) == {
+        "file": str(good),
+        "labels": expected.labels,
+        "probs": expected.probs,
+    }
     assert (status, "bad.jpg: empty file" in err) == (1, True)
 
 
 def test_csv_cells_are_never_formulas(cli, tmp_path):
     run = train_tiny(class_folders(tmp_path / "data", ["=1+1", 'a,"b"']), tmp_path / "run")
-    [row] = csv.DictReader(cli("predict", run.model, tmp_path / "data/=1+1/0.png", "--csv")[1].splitlines())
+    [row] = csv.DictReader(
+        cli("predict", run.model, tmp_path / "data/=1+1/0.png", "--csv")[1].splitlines()
+    )
     assert {row["label_1"], row["label_2"]} == {"'=1+1", 'a,"b"'}
     assert float(row["prob_1"]) + float(row["prob_2"]) == pytest.approx(1, abs=1e-5)
 
@@ -79,5 +92,7 @@ def test_an_error_is_one_line(cli, data, tmp_path, words, cause):
 
 def test_zoo_list(cli):
     lines = cli("zoo", "list")[1].splitlines()
-    assert [line.split()[0] for line in lines[1:]] == [model.name for model in timm_sattn.zoo_list()]
+    assert [line.split()[0] for line in lines[1:]] == [
+        model.name for model in timm_sattn.zoo_list()
+    ]
     assert "non-commercial-research" in lines[1]

@@ -21,7 +21,13 @@ def counts(dataset):
 def test_litter_changes_nothing(tmp_path, data):
     root = shutil.copytree(data, tmp_path / "data")
     for folder in (root, root / "train", root / "train/red"):
-        for name in (".ipynb_checkpoints/a.png", "__MACOSX/red/a.png", "._a.jpg", ".DS_Store", "Thumbs.db"):
+        for name in (
+            ".ipynb_checkpoints/a.png",
+            "__MACOSX/red/a.png",
+            "._a.jpg",
+            ".DS_Store",
+            "Thumbs.db",
+        ):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(b"litter")
     (root / "train/red/notes.txt").touch()
@@ -30,12 +36,19 @@ def test_litter_changes_nothing(tmp_path, data):
     assert "Ignored 1: train/red/notes.txt" in dataset.summary()
 
 
-@pytest.mark.parametrize("names", [("train", "val", "test"), ("Train", "VALID", "Test"), ("TRAIN", "validation", "test")])
+@pytest.mark.parametrize(
+    "names", [("train", "val", "test"), ("Train", "VALID", "Test"), ("TRAIN", "validation", "test")]
+)
 def test_split_names(tmp_path, names):
     for count, name in enumerate(names, 1):
         class_folders(tmp_path / name, ["a", "b"], count)
     dataset = open_dataset(tmp_path).for_training()
-    assert (len(dataset.train), len(dataset.val), len(dataset.test), dataset.held_out) == (2, 4, 6, False)
+    assert (len(dataset.train), len(dataset.val), len(dataset.test), dataset.held_out) == (
+        2,
+        4,
+        6,
+        False,
+    )
 
 
 def test_train_can_be_a_class(tmp_path):
@@ -83,7 +96,11 @@ def test_the_order_does_not_depend_on_the_listing(labels, chance):
 def test_nfc_and_nfd_are_one_class(tmp_path):
     for split, form in (("train", "NFD"), ("test", "NFC")):
         class_folders(tmp_path / split, [unicodedata.normalize(form, "café"), "tea"], 2)
-    assert counts(open_dataset(tmp_path))["train"] == counts(open_dataset(tmp_path))["test"] == {"café": 2, "tea": 2}
+    assert (
+        counts(open_dataset(tmp_path))["train"]
+        == counts(open_dataset(tmp_path))["test"]
+        == {"café": 2, "tea": 2}
+    )
 
 
 def test_subfolders_links_and_spaces(tmp_path):
@@ -95,8 +112,13 @@ def test_subfolders_links_and_spaces(tmp_path):
 
 @given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.randoms())
 def test_the_held_out_part_is_stratified_and_always_the_same(sizes, chance):
-    samples = [Sample(np.zeros(1), f"{c}/{i}", str(c)) for c, n in enumerate(sizes) for i in range(n)]
-    first, second = (Dataset.of("x", {"train": chance.sample(samples, len(samples))}).for_training() for _ in "12")
+    samples = [
+        Sample(np.zeros(1), f"{c}/{i}", str(c)) for c, n in enumerate(sizes) for i in range(n)
+    ]
+    first, second = (
+        Dataset.of("x", {"train": chance.sample(samples, len(samples))}).for_training()
+        for _ in "12"
+    )
     assert first.val == second.val
     assert Counter([*first.train, *first.val]) == Counter(samples)
     held = Counter(sample.label for sample in first.val)

@@ -24,7 +24,9 @@ def distance(path, expected):
 def save_turned(image, path, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    image.rotate({3: 180, 6: 90, 8: 270}[orientation], expand=True).save(path, exif=exif, quality=95)
+    image.rotate({3: 180, 6: 90, 8: 270}[orientation], expand=True).save(
+        path, exif=exif, quality=95
+    )
 
 
 @pytest.mark.parametrize("orientation", [3, 6, 8])
@@ -41,7 +43,9 @@ def test_reduced_decoding_keeps_the_size_asked_for(tmp_path):
     assert pixels(tmp_path / "a.jpg", at_least=(50, 390)).shape == (100, 400, 3)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.png", "<u2"), ("a.tif", "<u2"), ("a.tif", ">u2"), ("a.pgm", "<u2")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.png", "<u2"), ("a.tif", "<u2"), ("a.tif", ">u2"), ("a.pgm", "<u2")]
+)
 def test_16_bit_grey_equals_its_8_bit_twin(tmp_path, name, kind):
     grey = PICTURE.convert("L")
     Image.fromarray((np.asarray(grey).astype(int) * 257).astype(kind)).save(tmp_path / name)
@@ -99,7 +103,9 @@ def test_a_damaged_file_is_named_with_its_cause(tmp_path, damage, cause):
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize(("side", "cause"), [(14_500, "decoded"), (16_000, "250 mega"), (90_000, "250 mega")])
+@pytest.mark.parametrize(
+    ("side", "cause"), [(14_500, "decoded"), (16_000, "250 mega"), (90_000, "250 mega")]
+)
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, side, cause):
     file = tmp_path / "a.png"
     Image.new("1", (1, 1)).save(file)

@@ -64,7 +64,9 @@ def test_a_name_is_downloaded_once_and_a_failure_names_the_remedy(tmp_path, monk
     with pytest.raises(SattnError, match=r"Could not download cifar10 .* give the path"):
         open_dataset("cifar10")
     with monkeypatch.context() as online:
-        online.setitem(sources._DOWNLOADS, "cifar10", lambda root, download: write_cifar(root, "cifar10"))
+        online.setitem(
+            sources._DOWNLOADS, "cifar10", lambda root, download: write_cifar(root, "cifar10")
+        )
         open_dataset("cifar10")
     assert len(open_dataset("cifar10").train) == 15
 
@@ -76,7 +78,11 @@ def test_a_misspelt_name_gets_a_suggestion():
 
 def test_digits():
     dataset = open_dataset("digits")
-    assert (len(dataset.train), len(dataset.test), dataset.classes) == (1438, 359, list("0123456789"))
+    assert (len(dataset.train), len(dataset.test), dataset.classes) == (
+        1438,
+        359,
+        list("0123456789"),
+    )
 
 
 @pytest.mark.parametrize("level", ["variant", "family", "manufacturer"])
@@ -85,16 +91,28 @@ def test_aircraft_reads_as_torchvision_reads_it_less_the_banner(sample, level):
     dataset = open_dataset(root, level)
     for split, samples in dataset.splits.items():
         theirs = datasets.FGVCAircraft(root, split, level)
-        expected = {(f, theirs.classes[n]) for f, n in zip(theirs._image_files, theirs._labels, strict=True)}
+        expected = {
+            (f, theirs.classes[n]) for f, n in zip(theirs._image_files, theirs._labels, strict=True)
+        }
         assert {(str(s.source), s.label) for s in samples} == expected
     whole = np.asarray(Image.open(dataset.test[0].source).convert("RGB"))
     assert np.array_equal(read_image(dataset.test[0]), whole[:-20])
-    assert (credit_of(dataset.name).title, credit_of(dataset.name).metric) == ("Aircraft-20", "mean_per_class")
+    assert (credit_of(dataset.name).title, credit_of(dataset.name).metric) == (
+        "Aircraft-20",
+        "mean_per_class",
+    )
 
 
 def test_the_whole_aircraft_annotations(sample):
     root = next(sample("aircraft-annotations").parent.rglob("images_variant_train.txt")).parent
     dataset = open_dataset(root)
     assert [len(samples) for samples in dataset.splits.values()] == [3334, 3333, 3333]
-    assert (dataset.name, len(dataset.classes), "F/A-18" in dataset.classes) == ("aircraft", 100, True)
-    assert [len(open_dataset(root, level).classes) for level in ("family", "manufacturer")] == [70, 30]
+    assert (dataset.name, len(dataset.classes), "F/A-18" in dataset.classes) == (
+        "aircraft",
+        100,
+        True,
+    )
+    assert [len(open_dataset(root, level).classes) for level in ("family", "manufacturer")] == [
+        70,
+        30,
+    ]

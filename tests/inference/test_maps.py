@@ -31,7 +31,9 @@ def scaled(heat):
 @pytest.mark.parametrize("name", ["resnet50", "streamlined_resnet50", "cbam_resnet50"])
 def test_cam_is_the_heads_weights_on_the_last_features(name):
     model = tiny(name)
-    expected = scaled(torch.einsum("nc,nchw->nhw", model.fc.weight[CLASSES], model.forward_features(IMAGES)))
+    expected = scaled(
+        torch.einsum("nc,nchw->nhw", model.fc.weight[CLASSES], model.forward_features(IMAGES))
+    )
     maps = class_maps(folded(model, CPU), IMAGES, CLASSES)
     assert expected.any()
     torch.testing.assert_close(maps.heat, expected, atol=1e-3, rtol=0)
@@ -55,10 +57,14 @@ def test_a_frozen_model_gives_the_same_map_and_is_left_as_it_was(mode, run, data
     model = tiny().train().requires_grad_(False)
     before = {key: value.clone() for key, value in model.state_dict().items()}
     expected = class_maps(folded(tiny(), CPU), IMAGES, method="gradcam", stage=3).heat
-    explained = timm_sattn.explain(data / "val/red", run.model, tmp_path / "a.png", method="gradcam", stage=2)
+    explained = timm_sattn.explain(
+        data / "val/red", run.model, tmp_path / "a.png", method="gradcam", stage=2
+    )
     with mode():
         heat = class_maps(folded(model, CPU), IMAGES.clone(), method="gradcam", stage=3).heat
-        again = timm_sattn.explain(data / "val/red", run.model, tmp_path / "a.png", method="gradcam", stage=2)
+        again = timm_sattn.explain(
+            data / "val/red", run.model, tmp_path / "a.png", method="gradcam", stage=2
+        )
     assert torch.equal(heat, expected)
     assert torch.equal(again.maps[0].heat, explained.maps[0].heat)
     assert model.training

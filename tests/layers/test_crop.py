@@ -14,7 +14,9 @@ starts, ends = st.floats(0, 0.4), st.floats(0.6, 1)
 def test_it_matches_pillow(source, size, box, bicubic):
     pixels = np.random.default_rng(0).random(source, np.float32)
     expected = Image.fromarray(pixels).resize(
-        size[::-1], Image.BICUBIC if bicubic else Image.BILINEAR, tuple(np.multiply(box, source[::-1] * 2))
+        size[::-1],
+        Image.BICUBIC if bicubic else Image.BILINEAR,
+        tuple(np.multiply(box, source[::-1] * 2)),
     )
     ours = resized_crop(torch.from_numpy(pixels)[None, None], torch.tensor([box]), size, bicubic)
     np.testing.assert_allclose(ours[0, 0], expected, atol=1e-4)

@@ -31,7 +31,9 @@ def cbam(gate, x):
         return gate.fc.weight @ (gate.hidden.weight @ z).relu()
 
     x = x * (mlp(x.mean((1, 2))) + mlp(x.amax((1, 2)))).sigmoid()[:, None, None]
-    return x * F.conv2d(torch.stack([x.mean(0), x.amax(0)]), gate.spatial.weight, padding=3).sigmoid()
+    return (
+        x * F.conv2d(torch.stack([x.mean(0), x.amax(0)]), gate.spatial.weight, padding=3).sigmoid()
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,7 +46,9 @@ def test_a_gate_and_its_gradient_follow_the_formula(kind, formula, shape, traini
     x = torch.randn(shape, dtype=torch.double, requires_grad=True)
     ours, expected = gate(x), torch.stack([formula(gate, image) for image in x])
     torch.testing.assert_close(ours, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (ours, expected)))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.square().sum(), x) for y in (ours, expected))
+    )
 
 
 @pytest.mark.parametrize("kind", [StreamlinedGate, EcaGate, CbamGate])

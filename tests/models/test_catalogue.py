@@ -40,7 +40,9 @@ def test_flat_and_noisy_images_give_ordinary_logits(name):
     assert len(cfg["label_names"]) == model.num_classes
     noise = torch.rand(3, 96, 96, generator=torch.Generator().manual_seed(0))
     images = torch.stack([torch.zeros_like(noise), torch.ones_like(noise), noise])
-    images = (images - torch.tensor(cfg["mean"])[:, None, None]) / torch.tensor(cfg["std"])[:, None, None]
+    images = (images - torch.tensor(cfg["mean"])[:, None, None]) / torch.tensor(cfg["std"])[
+        :, None, None
+    ]
     logits = model(images)
     assert logits.abs().max() < 30
     torch.testing.assert_close(model.half()(images.half()).float(), logits, atol=0.3, rtol=0)

@@ -57,7 +57,9 @@ def test_a_gate_decays_with_its_block(name):
     model = tiny(name)
     groups = param_groups_layer_decay(model, layer_decay=0.5)
     scale = {parameter: group["lr_scale"] for group in groups for parameter in group["params"]}
-    assert {scale[p] for p in model.layer2[0].se.parameters()} == {scale[model.layer2[0].conv1.weight]}
+    assert {scale[p] for p in model.layer2[0].se.parameters()} == {
+        scale[model.layer2[0].conv1.weight]
+    }
     assert scale[model.layer2[0].conv1.weight] < scale[model.layer3[0].conv1.weight]
 
 
@@ -69,7 +71,9 @@ def test_script_fx_and_compile_give_the_same_logits(name, fold):
     torch.testing.assert_close(torch.jit.script(model)(IMAGES), expected)
     torch.testing.assert_close(create_feature_extractor(model, ["fc"])(IMAGES)["fc"], expected)
     torch.compiler.reset()
-    torch.testing.assert_close(torch.compile(model, backend="eager", fullgraph=True)(IMAGES), expected)
+    torch.testing.assert_close(
+        torch.compile(model, backend="eager", fullgraph=True)(IMAGES), expected
+    )
 
 
 def test_the_fold_is_exact_and_leaves_the_model_alone(name):

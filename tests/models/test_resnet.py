@@ -79,7 +79,7 @@ def test_the_fold_of_the_real_model():
     model = timm.create_model("streamlined_resnet50", pretrained=True).eval()
     neutral = model(IMAGES)
     for gate in (module for module in model.modules() if isinstance(module, Gate)):
-        stirred(gate)
+        stirred(gate).fc.weight.data /= 4
     folded = reparameterize_model(model)
     assert (round(millions(model), 1), round(millions(folded), 1)) == (45.7, 30.6)
     assert (model(IMAGES) - neutral).abs().max() > 0.1
@@ -103,5 +103,7 @@ before = set(sys.modules)
 import timm_sattn
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
     assert done.stdout.split() == ["timm_sattn"]

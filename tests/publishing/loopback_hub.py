@@ -1,4 +1,4 @@
-"""A stand-in for the Hub: the endpoints that huggingface_hub uses to upload and download, sans Xet."""
+"""A stand-in for the Hub: what huggingface_hub calls to upload and download without Xet."""
 
 import base64
 import hashlib
@@ -49,7 +49,9 @@ class _Handler(BaseHTTPRequestHandler):
     def route(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         for methods, pattern, action in _ROUTES:
-            if self.command in methods and (found := re.fullmatch(pattern, self.path.partition("?")[0])):
+            if self.command in methods and (
+                found := re.fullmatch(pattern, self.path.partition("?")[0])
+            ):
                 parts = found.groupdict()
                 if action == self.server.broken:
                     return None
@@ -89,7 +91,13 @@ class _Handler(BaseHTTPRequestHandler):
     def preupload(self, body, *_):
         paths = [file["path"] for file in json.loads(body)["files"]]
         modes = {path: "lfs" if path.endswith(".safetensors") else "regular" for path in paths}
-        self.reply({"files": [{"path": p, "uploadMode": m, "shouldIgnore": False} for p, m in modes.items()]})
+        self.reply(
+            {
+                "files": [
+                    {"path": p, "uploadMode": m, "shouldIgnore": False} for p, m in modes.items()
+                ]
+            }
+        )
 
     def lfs_batch(self, body, *_):
         objects = json.loads(body)["objects"]
@@ -111,7 +119,12 @@ class _Handler(BaseHTTPRequestHandler):
             elif line["key"] == "deletedFile":
                 del repo.files[value["path"]]
         repo.commits += 1
-        self.reply({"commitOid": repo.sha, "commitUrl": f"{self.server.url}/{parts['repo']}/commit/{repo.sha}"})
+        self.reply(
+            {
+                "commitOid": repo.sha,
+                "commitUrl": f"{self.server.url}/{parts['repo']}/commit/{repo.sha}",
+            }
+        )
 
     def settings(self, body, repo, _):
         repo.private = _wants_private(json.loads(body))
@@ -119,12 +132,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def info(self, _, repo, parts):
         siblings = [{"rfilename": name} for name in repo.files]
-        self.reply({"id": parts["repo"], "private": repo.private, "sha": repo.sha, "siblings": siblings})
+        self.reply(
+            {"id": parts["repo"], "private": repo.private, "sha": repo.sha, "siblings": siblings}
+        )
 
     def download(self, _, repo, parts):
         if (content := repo.files.get(parts["name"])) is None:
             return self.reply({}, 404, {"X-Error-Code": "EntryNotFound"})
-        return self.reply(content, 200, {"X-Repo-Commit": repo.sha, "ETag": hashlib.sha256(content).hexdigest()})
+        return self.reply(
+            content, 200, {"X-Repo-Commit": repo.sha, "ETag": hashlib.sha256(content).hexdigest()}
+        )
 
 
 def _wants_private(asked):

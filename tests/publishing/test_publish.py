@@ -51,7 +51,12 @@ def test_the_published_card_runs_and_gives_equal_logits(hub, run, data, tmp_path
     assert "hf-hub:alice/colours" in snippet
     script = snippet + "print(model(transform(image)[None]).tolist())"
     fresh = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | hub.env, capture_output=True, text=True, check=True
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=os.environ | hub.env,
+        capture_output=True,
+        text=True,
+        check=True,
     )
     logits = torch.tensor(json.loads(fresh.stdout.splitlines()[1]))
     torch.testing.assert_close(logits, plain_timm_logits(f"local-dir:{run.model}", [photo]))
@@ -61,7 +66,9 @@ def test_the_published_card_runs_and_gives_equal_logits(hub, run, data, tmp_path
 
 
 def test_a_public_repository_takes_weights_only_with_public(hub, run):
-    repo = hub.repos["alice/old"] = Repo(False, {"pytorch_model.bin": b"old", "README.md": b"old", "notes.txt": b""})
+    repo = hub.repos["alice/old"] = Repo(
+        False, {"pytorch_model.bin": b"old", "README.md": b"old", "notes.txt": b""}
+    )
     refused = command("publish", run.model, "--repo", "alice/old", env=hub.env)
     assert (refused.returncode, repo.commits, hub.blobs) == (1, 0, {})
     assert "is public" in refused.stderr
@@ -82,7 +89,11 @@ def test_a_broken_upload_shows_nothing_and_can_be_repeated(hub, run):
 
 @pytest.mark.parametrize(
     ("token", "repo", "cause"),
-    [("", "alice/a", "not logged in"), ("hf_wrong", "alice/a", "does not accept"), (TOKEN, "bob/a", "may not write")],
+    [
+        ("", "alice/a", "not logged in"),
+        ("hf_wrong", "alice/a", "does not accept"),
+        (TOKEN, "bob/a", "may not write"),
+    ],
 )
 def test_no_token_and_no_rights(hub, run, token, repo, cause):
     done = command("publish", run.model, "--repo", repo, env=hub.env | {"HF_TOKEN": token})
@@ -105,10 +116,17 @@ def test_only_the_model_and_the_users_notes_travel(run, tmp_path):
 def test_the_zoo_is_published_as_full_weights(tmp_path, monkeypatch):
     names = ["cbam_resnet50.ft_aircraft20", "eca_resnet50.ft_cifar10"]
     monkeypatch.setattr(catalogue, "ENTRIES", {name: catalogue.ENTRIES[name] for name in names})
-    assert timm_sattn.zoo_publish("alice", dry_run=tmp_path) == [str(tmp_path / name) for name in names]
+    assert timm_sattn.zoo_publish("alice", dry_run=tmp_path) == [
+        str(tmp_path / name) for name in names
+    ]
     images = torch.randn(1, 3, 64, 64)
     expected = [timm.create_model(name, pretrained=True).eval()(images) for name in names]
     monkeypatch.setattr(catalogue, "ENTRIES", {})
     for name, logits in zip(names, expected, strict=True):
-        assert torch.equal(timm.create_model(f"local-dir:{tmp_path / name}", pretrained=True).eval()(images), logits)
-    assert "non-commercial research only" in (tmp_path / names[0] / "README.md").read_text(encoding="utf-8")
+        assert torch.equal(
+            timm.create_model(f"local-dir:{tmp_path / name}", pretrained=True).eval()(images),
+            logits,
+        )
+    assert "non-commercial research only" in (tmp_path / names[0] / "README.md").read_text(
+        encoding="utf-8"
+    )

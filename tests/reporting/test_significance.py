@@ -32,7 +32,9 @@ def test_lucky_seeds_rarely_pass_and_a_real_gain_does(gain, low, high):
         return chance.logistic(size=(3, 2000)) < ease + chance.normal(0, 0.12, (3, 1))
 
     eases = chance.normal(1, 1.5, (300, 2000))
-    assert low <= np.mean([paired_difference(runs(e + gain), runs(e)).p < 0.05 for e in eases]) <= high
+    assert (
+        low <= np.mean([paired_difference(runs(e + gain), runs(e)).p < 0.05 for e in eases]) <= high
+    )
 
 
 def test_equal_models_do_not_differ():

@@ -14,14 +14,37 @@ from timm_sattn.storage.card import render_card
 def test_the_card_has_the_metrics_and_a_snippet_that_runs(run, data, tmp_path, monkeypatch, capsys):
     card = ModelCard.load(run.model / "README.md")
     results = {result.metric_type: result for result in card.data.eval_results}
-    assert (results["accuracy"].metric_value, results["accuracy"].dataset_split) == (round(run.scores.top1, 2), "test")
+    assert (results["accuracy"].metric_value, results["accuracy"].dataset_split) == (
+        round(run.scores.top1, 2),
+        "test",
+    )
     monkeypatch.chdir(shutil.copytree(run.model, tmp_path / "model"))
     shutil.copy(data / "train/green/0.png", "photo.jpg")
     exec(re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1], {})
     assert capsys.readouterr().out.startswith("green ")
 
 
-@given(st.lists(st.sampled_from(["<b>", "=1+1", "a: b", "$x$", "*", "`", "[a](b)", "{{ 1 }}", "\n---\n", "犬", "|", "&lt;"]), min_size=1))
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                "<b>",
+                "=1+1",
+                "a: b",
+                "$x$",
+                "*",
+                "`",
+                "[a](b)",
+                "{{ 1 }}",
+                "\n---\n",
+                "犬",
+                "|",
+                "&lt;",
+            ]
+        ),
+        min_size=1,
+    )
+)
 def test_users_text_stays_text(run, pieces):
     text, config = "".join(pieces), json.loads((run.model / "config.json").read_bytes())
     config["label_names"][0] = config["timm_sattn"]["data"]["name"] = text

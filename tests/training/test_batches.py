@@ -37,7 +37,9 @@ def test_boxes_are_drawn_as_torchvision_draws_them():
     top, left, height, width = (theirs / torch.tensor([200, 300, 200, 300])).T
     expected = torch.stack([left, top, left + width, top + height], 1)
     ours = random_boxes(3000, 1.5, scale, ratio, CPU)
-    torch.testing.assert_close(torch.std_mean(ours, 0), torch.std_mean(expected, 0), atol=0.01, rtol=0)
+    torch.testing.assert_close(
+        torch.std_mean(ours, 0), torch.std_mean(expected, 0), atol=0.01, rtol=0
+    )
 
 
 def augmented(images, **settings):

@@ -53,13 +53,24 @@ def test_a_fault_is_named(tmp_path, content, cause):
 def test_changes_lie_over_the_file(tmp_path):
     changes = parse_settings(["sattn.keep=last", "lr=1e-2", "model_kwargs.rank=8", "img_size=64"])
     recipe = read(tmp_path, CLEAN + "input_size: [3, 32, 48]", **changes)
-    assert (recipe.lr, recipe.model_kwargs, recipe.img_size, recipe.input_size) == (0.01, {"rank": 8}, 64, None)
+    assert (recipe.lr, recipe.model_kwargs, recipe.img_size, recipe.input_size) == (
+        0.01,
+        {"rank": 8},
+        64,
+        None,
+    )
     assert (recipe.sattn.patience, recipe.sattn.keep) == (3, "last")
 
 
 @pytest.mark.parametrize("name", ["paper", "quick", "full"])
 @pytest.mark.parametrize("data", ["cifar10", "cifar100", "aircraft"])
 def test_the_shipped_recipes(data, name):
-    assert find_recipe(name, data) == find_recipe(f"{data}-{name}") == RECIPES / f"{data}-{name}.yaml"
+    assert (
+        find_recipe(name, data) == find_recipe(f"{data}-{name}") == RECIPES / f"{data}-{name}.yaml"
+    )
     recipe = read_recipe(find_recipe(name, data), {})
-    assert (recipe.model_kwargs == {"gate": "paper"}) == (recipe.sattn.patience == 12) == (name == "paper")
+    assert (
+        (recipe.model_kwargs == {"gate": "paper"})
+        == (recipe.sattn.patience == 12)
+        == (name == "paper")
+    )

@@ -30,7 +30,11 @@ def test_a_model_is_not_scored_on_its_training_images_unasked(data, tmp_path):
 def test_labels_map_by_name(run, data, tmp_path):
     shutil.copytree(data / "test/red", tmp_path / "red")
     results = timm_sattn.predict(run.model, tmp_path)
-    assert timm_sattn.evaluate(run.model, tmp_path).top1 == 20 * sum(r.labels[0] == "red" for r in results) > 50
+    assert (
+        timm_sattn.evaluate(run.model, tmp_path).top1
+        == 20 * sum(r.labels[0] == "red" for r in results)
+        > 50
+    )
     class_folders(tmp_path, ["pink"], 1)
     with pytest.raises(SattnError, match="does not know the classes 'pink'"):
         timm_sattn.evaluate(run.model, tmp_path)
@@ -39,9 +43,16 @@ def test_labels_map_by_name(run, data, tmp_path):
 def test_predict_keeps_the_order_and_goes_on_past_a_bad_file(run, data, tmp_path):
     (tmp_path / "empty.jpg").touch()
     picture(1, (2000, 1500), (30, 220, 30)).save(tmp_path / "large.jpg")
-    files = [data / "test/red/0.png", tmp_path / "empty.jpg", tmp_path / "gone.jpg", tmp_path / "large.jpg"]
+    files = [
+        data / "test/red/0.png",
+        tmp_path / "empty.jpg",
+        tmp_path / "gone.jpg",
+        tmp_path / "large.jpg",
+    ]
     results = timm_sattn.predict(run.model, files, topk=2)
-    assert [(r.file, bool(r.error)) for r in results] == list(zip(map(str, files), [False, True, True, False], strict=True))
+    assert [(r.file, bool(r.error)) for r in results] == list(
+        zip(map(str, files), [False, True, True, False], strict=True)
+    )
     probs, classes = plain_timm_logits(f"local-dir:{run.model}", files[::3]).softmax(1).topk(2)
     assert results[0].labels == [run.labels[number] for number in classes[0]]
     assert results[0].probs == pytest.approx(probs[0].tolist(), abs=1e-5)
@@ -61,7 +72,9 @@ def test_offline(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(constants, "HF_HUB_OFFLINE", True)
         assert timm_sattn.predict("eca_resnet50", file) == online
-    done = command("predict", "eca_resnet50", file, env={"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)})
+    done = command(
+        "predict", "eca_resnet50", file, env={"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    )
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert "not in the cache" in done.stderr
 

@@ -25,7 +25,10 @@ def test_the_file_agrees_with_pytorch_and_describes_itself(data, tmp_path, model
         [logits] = session.run(["logits"], {"images": images.numpy()})
         torch.testing.assert_close(torch.from_numpy(logits), module(images), atol=1e-4, rtol=1e-4)
     config = json.loads(session.get_modelmeta().custom_metadata_map["timm_config"])
-    assert (config["label_names"], config["pretrained_cfg"]["input_size"]) == (run.labels, [3, 32, 32])
+    assert (config["label_names"], config["pretrained_cfg"]["input_size"]) == (
+        run.labels,
+        [3, 32, 32],
+    )
     assert timm_sattn.evaluate(file, data).loss == pytest.approx(run.scores.loss, abs=1e-4)
     assert str(Path(timm.__file__).parent).encode() not in file.read_bytes()
 
@@ -43,7 +46,9 @@ def test_int8_reports_its_agreement_and_never_reads_the_test_split(run, data, tm
 
 
 def test_a_wrong_export_is_not_written(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("timm_sattn.models.fold._StreamlinedTail.forward", lambda _, h, shortcut: -shortcut)
+    monkeypatch.setattr(
+        "timm_sattn.models.fold._StreamlinedTail.forward", lambda _, h, shortcut: -shortcut
+    )
     (tmp_path / "model.onnx").write_text("the earlier file")
     with pytest.raises(SattnError, match="differs from PyTorch"):
         timm_sattn.export(run.model, tmp_path / "model.onnx")

@@ -30,12 +30,23 @@ RANDOM = {"epochs": 12, "mixup": 0.2, "reprob": 0.3, "drop_path": 0.1, "hflip": 
 def train_words(folder, data, script, settings):
     (folder / "script.py").write_text(script)
     (folder / "recipe.yaml").write_text(yaml.safe_dump(QUICK | settings))
-    return [folder / "script.py", "train", data, "--recipe", folder / "recipe.yaml", "--device", "cpu", "--out"]
+    return [
+        folder / "script.py",
+        "train",
+        data,
+        "--recipe",
+        folder / "recipe.yaml",
+        "--device",
+        "cpu",
+        "--out",
+    ]
 
 
 def outcome(folder):
     run = read_run(folder)
-    history = [{key: value for key, value in row.items() if key != "seconds"} for row in run.history]
+    history = [
+        {key: value for key, value in row.items() if key != "seconds"} for row in run.history
+    ]
     return (run.model / "model.safetensors").read_bytes(), history, run.kept_epoch, run.scores
 
 
@@ -44,7 +55,9 @@ def test_a_killed_run_ends_as_the_unbroken_one(data, tmp_path):
     words = [sys.executable, *train_words(tmp_path, data, EAGER_SAVER, RANDOM)]
 
     def started(out):
-        child = subprocess.Popen([*words, out], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+        child = subprocess.Popen(
+            [*words, out], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+        )
         next(line for line in child.stderr if line.startswith("Training"))
         return child
 
@@ -94,7 +107,11 @@ def test_two_processes_on_loopback(data, tmp_path):
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     done = subprocess.run(
-        [*torchrun, *words, tmp_path / "run"], capture_output=True, text=True, env=os.environ | loopback, timeout=240
+        [*torchrun, *words, tmp_path / "run"],
+        capture_output=True,
+        text=True,
+        env=os.environ | loopback,
+        timeout=240,
     )
     assert done.returncode == 0, done.stderr
     run = read_run(tmp_path / "run")
@@ -123,7 +140,12 @@ def test_spawned_workers_no_links_and_an_ascii_locale(tmp_path):
     data = class_folders(tmp_path / "données", ["café", "犬"], 14)
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     words = train_words(tmp_path, data, SPAWNING, {})
-    subprocess.run([sys.executable, *words, tmp_path / "run"], env=os.environ | ascii_only, check=True)
-    assert json.loads((tmp_path / "run/model/config.json").read_bytes())["label_names"] == ["café", "犬"]
+    subprocess.run(
+        [sys.executable, *words, tmp_path / "run"], env=os.environ | ascii_only, check=True
+    )
+    assert json.loads((tmp_path / "run/model/config.json").read_bytes())["label_names"] == [
+        "café",
+        "犬",
+    ]
     done = command("predict", tmp_path / "run", data / "犬/0.png", "--csv", env=ascii_only)
     assert {"café", "犬", str(data / "犬/0.png")} <= set(done.stdout.splitlines()[1].split(","))

@@ -42,7 +42,12 @@ def table(tmp_path):
 
 
 def checkpoint(file, model, ema=None, **args):
-    args = {"model": "eca_resnet50", "model_kwargs": TINY, "num_classes": model.num_classes, "img_size": 32} | args
+    args = {
+        "model": "eca_resnet50",
+        "model_kwargs": TINY,
+        "num_classes": model.num_classes,
+        "img_size": 32,
+    } | args
     saved = {"args": argparse.Namespace(**args), "state_dict": model.state_dict()}
     torch.save(saved | ({"state_dict_ema": ema.state_dict()} if ema else {}), file)
     return file
@@ -65,17 +70,26 @@ def test_prepare_cuts_the_aircraft_banner(sample, tmp_path):
     timm_sattn.prepare(sample("aircraft-sample"), tmp_path / "out", train_on_val=True)
     source, copy = open_dataset(sample("aircraft-sample")), open_dataset(tmp_path / "out")
     assert (copy.name, copy.known, len(copy.train), len(copy.val)) == ("aircraft20", True, 120, 0)
-    difference = np.asarray(Image.open(copy.test[0].source), int) - np.asarray(read_image(source.test[0]))
+    difference = np.asarray(Image.open(copy.test[0].source), int) - np.asarray(
+        read_image(source.test[0])
+    )
     assert np.abs(difference).mean() < 0.5
 
 
 @pytest.mark.parametrize("trained_classes", [7, 1000])
 def test_convert_takes_ema_weights_names_and_preprocessing(table, tmp_path, trained_classes):
     prepared = timm_sattn.prepare(table, tmp_path / "prepared")
-    plain, ema = (timm.create_model("eca_resnet50", num_classes=trained_classes, rank=2, **TINY) for _ in "12")
+    plain, ema = (
+        timm.create_model("eca_resnet50", num_classes=trained_classes, rank=2, **TINY) for _ in "12"
+    )
     args = {"class_map": prepared.flags[3], "crop_pct": 0.9, "model_kwargs": TINY | {"rank": 2}}
-    done = timm_sattn.convert(checkpoint(tmp_path / "c.pth", plain, stirred(ema), **args), table, tmp_path / "out")
-    model, images = timm.create_model(f"local-dir:{done.folder}", pretrained=True).eval(), torch.randn(2, 3, 32, 32)
+    done = timm_sattn.convert(
+        checkpoint(tmp_path / "c.pth", plain, stirred(ema), **args), table, tmp_path / "out"
+    )
+    model, images = (
+        timm.create_model(f"local-dir:{done.folder}", pretrained=True).eval(),
+        torch.randn(2, 3, 32, 32),
+    )
     torch.testing.assert_close(model(images), ema(images)[:, :7])
     cfg = model.pretrained_cfg
     assert (done.ema, cfg["label_names"], cfg["crop_pct"]) == (True, prepared.classes, 0.9)
@@ -88,7 +102,9 @@ def test_convert_follows_timms_order_without_a_class_map(tmp_path):
     file = checkpoint(tmp_path / "c.pth", timm.create_model("eca_resnet50", num_classes=5, **TINY))
     done = timm_sattn.convert(file, root, tmp_path / "out")
     order = create_dataset("", str(root), "train").reader.class_to_idx
-    assert json.loads((done.folder / "config.json").read_bytes())["label_names"] == sorted(order, key=order.get)
+    assert json.loads((done.folder / "config.json").read_bytes())["label_names"] == sorted(
+        order, key=order.get
+    )
     assert not done.ema
 
 
@@ -111,7 +127,9 @@ def test_convert_refuses_what_it_cannot_trust(data, tmp_path):
 
 def test_each_shipped_recipe_means_the_same_to_train_py(checkout):
     script = "import json, train; print(json.dumps(vars(train.parser.parse_args([]))))"
-    done = subprocess.run([sys.executable, "-c", script], cwd=checkout, capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=checkout, capture_output=True, check=True
+    )
     defaults = json.loads(done.stdout)
     for file in RECIPES.glob("*.yaml"):
         written, ours = yaml.safe_load(file.read_text()), read_recipe(file, {}).as_dict()
@@ -129,17 +147,47 @@ def test_both_trainers_agree(checkout, sample, tmp_path, name, recipe, epochs, n
     """`noise` is about two standard errors of a difference, for that many test images."""
     data = sample(name)
     prepared = timm_sattn.prepare(data, tmp_path / "data")
-    words = [sys.executable, checkout / "train.py", "-c", RECIPES / f"{recipe}.yaml", *prepared.flags]
+    words = [
+        sys.executable,
+        checkout / "train.py",
+        "-c",
+        RECIPES / f"{recipe}.yaml",
+        *prepared.flags,
+    ]
     words += ["--epochs", str(epochs), "--batch-size", "32", "--device", "cpu", "--workers", "1"]
-    subprocess.run([*words, "--checkpoint-hist", "1", "--output", tmp_path, "--experiment", "timm"], check=True)
-    theirs = timm_sattn.convert(tmp_path / "timm/model_best.pth.tar", data, tmp_path / "model").scores
-    options = {"recipe": recipe, "epochs": epochs, "batch_size": 32, "settings": {"sattn.freeze": 0}}
+    subprocess.run(
+        [*words, "--checkpoint-hist", "1", "--output", tmp_path, "--experiment", "timm"], check=True
+    )
+    theirs = timm_sattn.convert(
+        tmp_path / "timm/model_best.pth.tar", data, tmp_path / "model"
+    ).scores
+    options = {
+        "recipe": recipe,
+        "epochs": epochs,
+        "batch_size": 32,
+        "settings": {"sattn.freeze": 0},
+    }
     [ours] = timm_sattn.train(data, tmp_path / "ours", **options)
     print(f"{name}: ours {ours.scores.top1:.2f}, train.py {theirs.top1:.2f}")
     assert abs(ours.scores.top1 - theirs.top1) < noise
     assert min(ours.scores.top1, theirs.top1) > 200 / len(ours.labels)
 
-    words = [sys.executable, RECIPES.parent / "timm_script.py", checkout / "validate.py", *prepared.flags[:4]]
-    words += ["--model", f"local-dir:{tmp_path / 'model'}", "--pretrained", "--split", "test", "--device", "cpu"]
+    words = [
+        sys.executable,
+        RECIPES.parent / "timm_script.py",
+        checkout / "validate.py",
+        *prepared.flags[:4],
+    ]
+    words += [
+        "--model",
+        f"local-dir:{tmp_path / 'model'}",
+        "--pretrained",
+        "--split",
+        "test",
+        "--device",
+        "cpu",
+    ]
     done = subprocess.run([*words, "--workers", "1"], capture_output=True, text=True, check=True)
-    assert json.loads(done.stdout.partition("--result")[2])["top1"] == pytest.approx(theirs.top1, abs=1.7)
+    assert json.loads(done.stdout.partition("--result")[2])["top1"] == pytest.approx(
+        theirs.top1, abs=1.7
+    )

@@ -29,8 +29,12 @@ def test_plain_timm_gets_the_figures_of_the_run(run, data):
     logits = plain_timm_logits(f"local-dir:{run.model}", files)
     labels = timm.create_model(f"local-dir:{run.model}").pretrained_cfg["label_names"]
     targets = torch.tensor([labels.index(file.parent.name) for file in files])
-    assert run.scores.top1 == pytest.approx(100 * (logits.argmax(1) == targets).float().mean().item())
-    assert run.scores.loss == pytest.approx(torch.nn.functional.cross_entropy(logits, targets).item(), abs=1e-5)
+    assert run.scores.top1 == pytest.approx(
+        100 * (logits.argmax(1) == targets).float().mean().item()
+    )
+    assert run.scores.loss == pytest.approx(
+        torch.nn.functional.cross_entropy(logits, targets).item(), abs=1e-5
+    )
     assert run.scores.top1 > 80
 
 
@@ -42,8 +46,17 @@ def test_the_folder_keeps_its_recipe_and_history(run, data, tmp_path):
     config = (run.model / "config.json").read_text()
     assert json.loads(config)["timm_sattn"]["metrics"]["test"]["top1"] == run.scores.top1
     assert str(data.parent) not in config + (run.model / "README.md").read_text(encoding="utf-8")
-    assert {file.suffix for file in run.folder.rglob("*")} <= {"", ".json", ".yaml", ".csv", ".md", ".safetensors"}
-    same_weights(run, timm_sattn.train(data, tmp_path, recipe=run.folder / "recipe.yaml", device="cpu")[0])
+    assert {file.suffix for file in run.folder.rglob("*")} <= {
+        "",
+        ".json",
+        ".yaml",
+        ".csv",
+        ".md",
+        ".safetensors",
+    }
+    same_weights(
+        run, timm_sattn.train(data, tmp_path, recipe=run.folder / "recipe.yaml", device="cpu")[0]
+    )
 
 
 def test_the_test_split_has_no_say(run, data, tmp_path):
@@ -80,9 +93,13 @@ def test_awkward_sizes_train(tmp_path, sizes):
     assert plain_timm_logits(f"local-dir:{run.model}", [tmp_path / "data/a/0.png"]).isfinite().all()
 
 
-def test_bad_images_are_all_named_before_training_and_skipped_on_request(run, data, tmp_path, capsys):
+def test_bad_images_are_all_named_before_training_and_skipped_on_request(
+    run, data, tmp_path, capsys
+):
     root = shutil.copytree(data, tmp_path / "data")
-    bad = [root / split / "red" / f"{name}.jpg" for split in ("train", "val", "test") for name in "!z"]
+    bad = [
+        root / split / "red" / f"{name}.jpg" for split in ("train", "val", "test") for name in "!z"
+    ]
     for file in bad:
         file.write_text("<html>")
     with pytest.raises(SattnError, match="6 unreadable images"):
@@ -101,7 +118,10 @@ def test_what_was_found_is_printed_with_duplicates(tmp_path, capsys):
     train_tiny(tmp_path / "data", tmp_path / "run", {"sattn.train_on_val": True})
     assert "1 of the test images are in train too: test/red/0.png" in capsys.readouterr().err
     train_tiny(tmp_path / "data", tmp_path / "second")
-    assert "3 classes (blue, green, red)\nImages: 28 train, 3 val, 6 test (val is held out" in capsys.readouterr().err
+    assert (
+        "3 classes (blue, green, red)\nImages: 28 train, 3 val, 6 test (val is held out"
+        in capsys.readouterr().err
+    )
 
 
 def test_another_run_in_out_is_refused(run, data, tmp_path):
@@ -135,10 +155,16 @@ def test_a_failure_keeps_the_last_good_checkpoint(run, data, tmp_path, monkeypat
             if fault == "disk":
                 patch.setattr(save, full_disk)
             else:
-                (self.model.fc.weight.data if fault == "weight" else self.model.bn1.running_var).fill_(torch.inf)
+                (
+                    self.model.fc.weight.data if fault == "weight" else self.model.bn1.running_var
+                ).fill_(torch.inf)
         epoch(self, bar)
 
-    cause = {"weight": "loss is no longer finite", "statistic": "BatchNorm", "disk": "No space left"}
+    cause = {
+        "weight": "loss is no longer finite",
+        "statistic": "BatchNorm",
+        "disk": "No space left",
+    }
     with monkeypatch.context() as patch, pytest.raises(SattnError, match=cause[fault]):
         patch.setattr(loop.Checkpoints, "due", lambda self, between_epochs: True)
         patch.setattr(Trainer, "_train_epoch", sabotage)
@@ -148,10 +174,14 @@ def test_a_failure_keeps_the_last_good_checkpoint(run, data, tmp_path, monkeypat
     same_weights(run, train_tiny(data, tmp_path, {"epochs": 8}))
 
 
-@pytest.mark.parametrize(("labels", "replaced"), [("ab", True), ("xyz", True), (["blue", "green", "red"], False)])
+@pytest.mark.parametrize(
+    ("labels", "replaced"), [("ab", True), ("xyz", True), (["blue", "green", "red"], False)]
+)
 def test_fine_tuning_a_fine_tuned_model(run, tmp_path, capsys, labels, replaced):
     settings = {"pretrained": True, "model_kwargs": {}, "lr": 1e-12, "warmup_lr": 0, "epochs": 1}
-    again = train_tiny(class_folders(tmp_path / "data", labels), tmp_path / "run", settings, model=run.model)
+    again = train_tiny(
+        class_folders(tmp_path / "data", labels), tmp_path / "run", settings, model=run.model
+    )
     assert ("Replaced the 3-class head" in capsys.readouterr().err) == replaced
     assert again.labels == list(labels)
     old, new = weights(run), weights(again)
@@ -166,8 +196,14 @@ def test_fine_tuning_a_fine_tuned_model(run, tmp_path, capsys, labels, replaced)
         ("test_vit", {"model_kwargs": {}, "layer_decay": 0.8}),
         ("test_efficientnet", {"model_kwargs": {}, "opt": "sgd", "clip_grad": 1}),
         ("resnet18", {"model_kwargs": TINY | {"rank": 2}, "sattn.freeze": 2}),
-        ("streamlined_resnet50", {"model_kwargs": TINY | {"gate": "paper"}, "grad_checkpointing": True}),
-        ("cbam_resnet50", {"img_size": None, "input_size": [1, 32, 48], "color_jitter": 0.3, "reprob": 0.5}),
+        (
+            "streamlined_resnet50",
+            {"model_kwargs": TINY | {"gate": "paper"}, "grad_checkpointing": True},
+        ),
+        (
+            "cbam_resnet50",
+            {"img_size": None, "input_size": [1, 32, 48], "color_jitter": 0.3, "reprob": 0.5},
+        ),
     ],
 )
 def test_other_models_and_settings_load_back_equal(data, tmp_path, model, settings):
@@ -189,13 +225,19 @@ def test_frozen_stages_stay_as_they_were(run, data, tmp_path):
     settings = {"pretrained": True, "model_kwargs": {}, "sattn.freeze": 2}
     old, new = weights(run), weights(train_tiny(data, tmp_path, settings, model=run.model))
     names = ["conv1", "layer1.0.conv2", "layer2.0.conv2"]
-    assert [torch.equal(old[f"{n}.weight"], new[f"{n}.weight"]) for n in names] == [True, True, False]
+    assert [torch.equal(old[f"{n}.weight"], new[f"{n}.weight"]) for n in names] == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_several_models_and_seeds_end_with_a_page(data, tmp_path):
     options = {"model": ["eca_resnet50", "resnet50"], "settings": QUICK, "seed": 1}
     runs = timm_sattn.train(data, tmp_path, seeds=2, **options)
-    assert [run.folder.name for run in runs] == [f"{m}-seed{s}" for s in (1, 2) for m in options["model"]]
+    assert [run.folder.name for run in runs] == [
+        f"{m}-seed{s}" for s in (1, 2) for m in options["model"]
+    ]
     assert not torch.equal(weights(runs[0])["fc.weight"], weights(runs[2])["fc.weight"])
     assert yaml.safe_load((runs[3].folder / "recipe.yaml").read_text())["seed"] == 2
     assert "eca_resnet50 is " in (tmp_path / "report.html").read_text(encoding="utf-8")

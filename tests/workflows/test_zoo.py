@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import timm
 
@@ -16,9 +18,16 @@ def test_a_packed_run_loads_with_the_figures_of_its_entry(data, tmp_path, monkey
     assert entry.delta_path.stat().st_size < 1e6
 
     monkeypatch.setitem(catalogue.ENTRIES, name, entry)
-    monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, name, entry.pretrained_cfg())
-    scores, recorded = timm_sattn.evaluate(name, data), entry.config["timm_sattn"]["metrics"]["test"]
-    assert (scores.top1, scores.loss) == (packed.accuracy, pytest.approx(recorded["loss"], rel=1e-4))
+    cfg = replace(entry.pretrained_cfg(), architecture="streamlined_resnet50", tag="ft_colours")
+    monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, name, cfg)
+    scores, recorded = (
+        timm_sattn.evaluate(name, data),
+        entry.config["timm_sattn"]["metrics"]["test"],
+    )
+    assert (scores.top1, scores.loss) == (
+        packed.accuracy,
+        pytest.approx(recorded["loss"], rel=1e-4),
+    )
     assert scores.loss == pytest.approx(run.scores.loss, rel=0.2)
     with pytest.raises(SattnError, match="already"):
         timm_sattn.zoo_pack(run.folder, data, zoo=tmp_path / "zoo")

@@ -127,7 +127,14 @@ def explain(
 ) -> None:
     """Draw what each model looks at in each image."""
     done = timm_sattn.explain(
-        images, model, out, method=method, label=label, stage=stage, attention=attention, device=device
+        images,
+        model,
+        out,
+        method=method,
+        label=label,
+        stage=stage,
+        attention=attention,
+        device=device,
     )
     print(f"Picture: {done.file}")
 

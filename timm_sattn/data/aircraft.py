@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from timm_sattn.data.dataset import SPLITS, Dataset, clean_label
+from timm_sattn.data.dataset import SPLITS, Dataset, clean_label, coarser_levels
 from timm_sattn.data.images import Sample
 from timm_sattn.errors import SattnError
 
@@ -37,4 +37,9 @@ def read_aircraft(folder: Path, level: str = "variant") -> Dataset:
     # A part of the set is named for its size, so that its figures never pass for the whole's.
     variants = len(set(read_annotations(folder / "images_variant_train.txt").values()))
     name = "aircraft" if variants == _ALL_VARIANTS else f"aircraft{variants}"
-    return Dataset.of(name, splits, known=True)
+    columns = {}
+    for other in LEVELS[LEVELS.index(level) + 1 :]:
+        if (file := folder / f"images_{other}_train.txt").is_file():
+            values = read_annotations(file)
+            columns[other] = [(s.label, values.get(Path(s.name).stem, "")) for s in splits["train"]]
+    return Dataset.of(name, splits, known=True, levels=coarser_levels(columns))

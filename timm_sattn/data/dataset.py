@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -57,6 +57,18 @@ def stratified_part(samples: Sequence[Sample], share: float) -> tuple[list[Sampl
     return [s for s in samples if s not in chosen], [s for s in samples if s in chosen]
 
 
+def coarser_levels(columns: Mapping[str, Iterable[tuple[str, str]]]) -> dict[str, dict[str, str]]:
+    """Of columns of (label, value) pairs, those that sort the labels into fewer groups."""
+    levels = {}
+    for name, column in columns.items():
+        pairs = set(column)
+        groups = dict(sorted(pairs))
+        values = set(groups.values())
+        if len(pairs) == len(groups) > len(values) > 1 and all(values):
+            levels[name] = groups
+    return levels
+
+
 def targets_of(samples: Sequence[Sample], labels: Sequence[str]) -> torch.Tensor:
     """Class numbers, by name, through a model's own list of labels."""
     index = {clean_label(label): number for number, label in enumerate(labels)}
@@ -81,6 +93,8 @@ class Dataset:
     held_out: bool = False
     #: Files that were passed over because they are not images or have no class.
     ignored: Sequence[str] = ()
+    #: Coarser labels, such as {"family": {"A318": "A320", ...}}.
+    levels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -89,13 +103,14 @@ class Dataset:
         splits: Mapping[str, Iterable[Sample]],
         known: bool = False,
         ignored: Sequence[str] = (),
+        levels: Mapping[str, Mapping[str, str]] | None = None,
     ) -> "Dataset":
         """A data set in one order, however its source listed it."""
         train, val, test = (
             sorted(splits.get(split, ()), key=lambda sample: (sample.label, sample.name))
             for split in SPLITS
         )
-        return cls(name, train, val, test, known=known, ignored=ignored)
+        return cls(name, train, val, test, known=known, ignored=ignored, levels=levels or {})
 
     @property
     def splits(self) -> dict[str, Sequence[Sample]]:

@@ -48,7 +48,7 @@ def parallel_map(
     loader: DataLoader[Any] = DataLoader(
         jobs,  # type: ignore[arg-type]
         batch_size=None,
-        collate_fn=function,
+        collate_fn=function,  # type: ignore[arg-type]
         num_workers=min(workers, len(jobs)) if len(jobs) > 1 else 0,
         generator=torch.Generator(),  # Leaves the global random state alone.
     )

@@ -108,4 +108,4 @@ def read_folders(root: Path) -> Dataset:
             "train/CLASS/image.jpg, or list the images in a CSV file."
         )
     name = manifest.get("name", text_of(root.resolve().name))
-    return Dataset.of(name, splits, manifest.get("known", False), ignored)
+    return Dataset.of(name, splits, manifest.get("known", False), ignored, manifest.get("levels"))

@@ -80,7 +80,7 @@ def copy_as_plain(sample: Sample, stem: Path) -> None:
             return
         if plain and isinstance(source, JpegImageFile):
             # The same tables on the same blocks lose next to nothing, and PNG is slow to decode.
-            tables = {"qtables": source.quantization, "subsampling": get_sampling(source)}
+            tables: dict = {"qtables": source.quantization, "subsampling": get_sampling(source)}
             image.convert(source.mode).save(stem.with_suffix(".jpeg"), **tables)
             return
     image.save(stem.with_suffix(".png"), compress_level=1)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class Preprocessing:
     @classmethod
     def of(cls, pretrained_cfg: Mapping[str, Any], **overrides: Any) -> "Preprocessing":
         config = resolve_data_config(overrides, dict(pretrained_cfg))
+        if config["input_size"][0] == 1:  # timm leaves a colour model's three values.
+            config |= {key: [fmean(config[key])] for key in ("mean", "std")}
         values = (config[field.name] for field in fields(cls))
         return cls(*(tuple(v) if isinstance(v, list) else v for v in values))  # type: ignore[arg-type]
 
@@ -45,21 +48,16 @@ class Preprocessing:
         """
         height, width = (math.ceil(side * (margin or 0) / self.crop_pct) for side in self.size)
         at_least = (height, width) if margin else None
-        return np.asarray(_resize_and_crop(self)(read_image(sample, at_least)))
+        image = read_image(sample, at_least)
+        if self.input_size[0] == 1:
+            image = image.convert("L").convert("RGB")
+        return np.asarray(_resize_and_crop(self)(image))
 
     def normalize(self, images: Tensor) -> Tensor:
         """(N, 3, H, W) in 0..255 -> the model's float input."""
-        images = images.float()
-        if self.input_size[0] == 1:
-            images = grey(images).round()
+        images = images[:, : self.input_size[0]].float()  # Grey has three equal channels.
         mean, std = _statistics(self, images.device)
         return images.div(255).sub_(mean).div_(std)
-
-
-def grey(images: Tensor) -> Tensor:
-    """Luma, as Pillow has it: (N, 3, H, W) -> (N, 1, H, W)."""
-    red, green, blue = images.split(1, dim=1)
-    return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
 @cache

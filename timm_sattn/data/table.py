@@ -6,7 +6,7 @@ import os
 import unicodedata
 from pathlib import Path
 
-from timm_sattn.data.dataset import SPLIT_NAMES, Dataset, clean_label
+from timm_sattn.data.dataset import SPLIT_NAMES, Dataset, clean_label, coarser_levels
 from timm_sattn.data.folders import text_of
 from timm_sattn.data.images import Sample
 from timm_sattn.errors import SattnError, some
@@ -31,12 +31,16 @@ def read_table(file: Path) -> Dataset:
     (_, header), *rows = _rows(file)
     columns = _columns(file, header)
     splits: dict[str, list[Sample]] = {}
+    others: dict[int, list[tuple[str, str]]] = {
+        index: [] for index in range(len(header)) if index not in columns.values()
+    }
     seen: dict[tuple[str, str], tuple[int, str]] = {}
     for line, row in rows:
         where = f"{file}, line {line}"
         if any(row[len(header) :]):
             raise SattnError(f"{where} has more cells than the header. Quote cells with commas.")
-        cells = {name: row[index] if index < len(row) else "" for name, index in columns.items()}
+        row += [""] * (len(header) - len(row))
+        cells = {name: row[index] for name, index in columns.items()}
         if empty := [name for name, cell in cells.items() if not cell]:
             raise SattnError(f"{where} has no {empty[0]}. Fill it in, or delete the row.")
         split = SPLIT_NAMES.get(cells.get("split", "train").lower())
@@ -52,9 +56,12 @@ def read_table(file: Path) -> Dataset:
             )
         if line == first_line:
             splits.setdefault(split, []).append(Sample(_locate(file.parent, path), name, label))
+            for index, pairs in others.items():
+                pairs.append((label, clean_label(row[index])))
     if not splits:
         raise SattnError(f"{file} lists no images. Add a row for each image below the header.")
-    return Dataset.of(text_of(file.stem), splits)
+    levels = coarser_levels({header[index]: pairs for index, pairs in others.items()})
+    return Dataset.of(text_of(file.stem), splits, levels=levels)
 
 
 def _rows(file: Path) -> list[tuple[int, list[str]]]:

@@ -34,7 +34,9 @@ def read_attention(model: nn.Module, images: Tensor, stage: int | None = None) -
         if isinstance(gate, CbamGate):
             neutral **= 0.5  # Its two halves share the factor.
             if not stage or f"layer{stage}." in gates[gate]:
-                masks.append(gate.spatial_weights(x * weights[:, :, None, None])[:, 0].cpu() / neutral)
+                masks.append(
+                    gate.spatial_weights(x * weights[:, :, None, None])[:, 0].cpu() / neutral
+                )
         channels[gate] = weights.cpu() / neutral
 
     if not gates:

@@ -66,6 +66,7 @@ def full_precision() -> Iterator[None]:
         yield
 
 
+@torch.inference_mode(False)
 def folded(model: nn.Module, device: torch.device, inplace: bool = False) -> nn.Module:
     """The model in its fastest exact form, frozen."""
     model = reparameterize_model(model, inplace).eval().requires_grad_(False)

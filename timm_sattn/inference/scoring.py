@@ -27,7 +27,8 @@ def score_samples(
     classifier: Classifier, samples: Sequence[Sample], split: str, skip_bad: bool = False
 ) -> Scored:
     targets = targets_of(samples, _names(classifier, samples))
-    rows, parts, errors = [], [], []
+    rows, parts = [], []
+    errors: list[str] = []
     for batch, part in classifier.logits(samples):
         rows += batch.rows
         errors += batch.errors.values()

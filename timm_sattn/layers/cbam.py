@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from timm_sattn.layers.gate import Gate, mean_over
 
+torch.fx.wrap("mean_over")
+
 
 class _ZeroConv(nn.Conv2d):
     def zero_init_last(self) -> None:

@@ -22,8 +22,7 @@ def adapt_checkpoint(state: StateDict, model: nn.Module) -> StateDict:
             state = entry.weights(state)
         else:
             state = _with_neutral_gates(state, model)
-    _check_keys(state, model)
-    return state
+    return check_keys(state, model, head="fc.")
 
 
 def _with_neutral_gates(plain: StateDict, model: nn.Module) -> StateDict:
@@ -38,11 +37,11 @@ def _with_neutral_gates(plain: StateDict, model: nn.Module) -> StateDict:
     return state
 
 
-def _check_keys(state: StateDict, model: nn.Module) -> None:
+def check_keys(state: StateDict, model: nn.Module, head: str) -> StateDict:
     """timm stops checking keys once `num_classes` changes, so the backbone is checked here."""
 
     def backbone(keys: StateDict) -> set[str]:
-        return {k for k in keys if not k.startswith("fc.") and "num_batches_tracked" not in k}
+        return {k for k in keys if not k.startswith(head) and "num_batches_tracked" not in k}
 
     found, wanted = backbone(state), backbone(model.state_dict())
     faults = {"missing": wanted - found, "unexpected": found - wanted}
@@ -52,3 +51,4 @@ def _check_keys(state: StateDict, model: nn.Module) -> None:
             f"The checkpoint does not fit this model: {listed}. "
             "Check that it has the same depth and the same gate."
         )
+    return state

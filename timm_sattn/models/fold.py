@@ -4,8 +4,9 @@ In eval mode the third convolution and its BatchNorm are one affine map `x = A h
 times narrower `h`. A mean commutes with it, so a gate can get `mean(x)` as `A mean(h) + b`.
 """
 
+from typing import Any
+
 import torch
-from timm.models.resnet import Bottleneck
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -66,8 +67,11 @@ def _tail(conv: nn.Conv2d, gate: Gate) -> nn.Module:
 
 
 @torch.no_grad()
-def fold_block(block: Bottleneck) -> nn.Module:
-    """Fold a block. One with another norm than BatchNorm, or another gate, stays as it is."""
+def fold_block(block: Any) -> nn.Module:
+    """Fold one of timm's `Bottleneck` blocks.
+
+    One with another norm than BatchNorm, or another gate, stays as it is.
+    """
     if not isinstance(block.bn3, nn.BatchNorm2d) or not isinstance(block.se, Gate):
         return block
     merge_factors(block.eval())

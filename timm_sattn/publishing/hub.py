@@ -38,7 +38,11 @@ def upload(folder: Path, repo: str, public: bool) -> str:
                 f"{repo} exists and is public, so nothing was sent. Add --public, or choose "
                 "another name."
             )
-        stale = [CommitOperationDelete(s.rfilename) for s in info.siblings or () if s.rfilename == _PICKLE]
+        stale = [
+            CommitOperationDelete(s.rfilename)
+            for s in info.siblings or ()
+            if s.rfilename == _PICKLE
+        ]
         files = [CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())]
         api.create_commit(repo, [*stale, *files], commit_message="Upload with timm-sattn")
         if public and info.private:

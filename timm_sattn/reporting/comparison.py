@@ -97,7 +97,9 @@ def compare_runs(runs: Sequence[Run], baseline: str | None = None) -> Comparison
         setup = json.dumps([_settings(run), run.scores and run.scores.n], sort_keys=True)
         first = by_setup.setdefault(setup, {}).setdefault(run.recipe["seed"], run)
         if first is not run:
-            warnings.append(f"{run.folder.name} repeats {first.folder.name}, seed and all: left out.")
+            warnings.append(
+                f"{run.folder.name} repeats {first.folder.name}, seed and all: left out."
+            )
     members = [list(seeds.values()) for seeds in by_setup.values()]
     groups = [
         Group(name, group, [read_predictions(run.folder) for run in group])
@@ -116,7 +118,9 @@ def _settings(run: Run) -> dict[str, Any]:
     """Everything but the seed, flat."""
     flat = {"data": run.data["fingerprints"]}
     for key, value in run.recipe.items():
-        flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        flat |= (
+            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        )
     del flat["seed"]
     return flat
 
@@ -154,7 +158,9 @@ def _baseline(groups: Sequence[Group], name: str | None) -> Group:
     for group in groups:
         if group.name == name:
             return group
-    raise SattnError(f"No row is named '{name}'. The rows are {some((g.name for g in groups), 20)}.")
+    raise SattnError(
+        f"No row is named '{name}'. The rows are {some((g.name for g in groups), 20)}."
+    )
 
 
 def _warnings(groups: Sequence[Group]) -> list[str]:
@@ -162,7 +168,9 @@ def _warnings(groups: Sequence[Group]) -> list[str]:
     warnings = []
     if "data" in keys:
         keys.remove("data")
-        warnings.append("The runs used different data, so their figures cannot be set side by side.")
+        warnings.append(
+            "The runs used different data, so their figures cannot be set side by side."
+        )
     if keys:
         warnings.append(f"The recipes differ in {some(keys, 8)}, and not only the models.")
     if any(group.scores[0].split != "test" for group in groups):

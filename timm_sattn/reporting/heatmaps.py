@@ -13,7 +13,9 @@ def _colours(values: np.ndarray, scale: str) -> Image.Image:
 
 def enlarge(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """A map stretched over exactly the picture that the model saw. `size` is width, height."""
-    return np.asarray(Image.fromarray(values.astype(np.float32)).resize(size, Image.Resampling.BILINEAR))
+    return np.asarray(
+        Image.fromarray(values.astype(np.float32)).resize(size, Image.Resampling.BILINEAR)
+    )
 
 
 def overlay(picture: Image.Image, heat: np.ndarray) -> Image.Image:

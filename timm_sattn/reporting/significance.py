@@ -25,7 +25,9 @@ def paired_difference(model: np.ndarray, baseline: np.ndarray) -> Difference:
     """
     gains = model.mean(0) - baseline.mean(0)
     sources = [gains, model.mean(1), baseline.mean(1)]
-    parts = [(values.var(ddof=1) / len(values), len(values) - 1) for values in sources if len(values) > 1]
+    parts = [
+        (values.var(ddof=1) / len(values), len(values) - 1) for values in sources if len(values) > 1
+    ]
     variance, mean = sum(part for part, _ in parts), gains.mean()
     # Welch and Satterthwaite's degrees of freedom.
     freedom = variance**2 / sum(part**2 / count for part, count in parts) if variance else 1

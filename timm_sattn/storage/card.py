@@ -23,6 +23,12 @@ _PAPERS = {
     "cbam": "Woo et al., *CBAM: Convolutional Block Attention Module*, 2018.",
     "eca": "Wang et al., *ECA-Net: Efficient Channel Attention for Deep Convolutional Neural "
     "Networks*, 2020.",
+    "bilinear": "Lin, RoyChowdhury and Maji, *Bilinear CNN Models for Fine-grained Visual "
+    "Recognition*, 2015.",
+    "racnn": "Fu, Zheng and Mei, *Look Closer to See Better*, 2017.",
+    "barm": "*Bidirectional Attention-Recognition Model for Fine-Grained Object Classification*.",
+    "multigrain": "Wang et al., *Multiple Granularity Descriptors for Fine-Grained "
+    "Categorization*, 2015.",
     "resnet": "He et al., *Deep Residual Learning for Image Recognition*, 2016.",
 }
 

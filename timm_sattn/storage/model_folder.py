@@ -62,7 +62,9 @@ def timm_name(model: str | Path) -> str:
     )
 
 
-def load_model(model: str | Path, pretrained: bool = True, **model_args: Any) -> LoadedModel:
+def load_model(
+    model: str | Path, pretrained: bool = True, to_train: bool = False, **model_args: Any
+) -> LoadedModel:
     """Create a model with its weights. It never falls back on random ones."""
     name = timm_name(model)
     try:
@@ -81,6 +83,8 @@ def load_model(model: str | Path, pretrained: bool = True, **model_args: Any) ->
         raise SattnError(
             f"Cannot load '{model}' ({first_line(error)}). Check its name, files and arguments."
         ) from error
+    if not to_train and (getattr(module, "untrained_heads", False) or not module.num_classes):
+        raise SattnError(f"'{model}' has no trained classifier. Fine-tune it with 'train' first.")
     return LoadedModel(module.eval(), registered_config(module) | config)
 
 

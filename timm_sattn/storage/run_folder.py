@@ -49,6 +49,10 @@ class Run:
     def finished(self) -> bool:
         return self.kept_epoch is not None
 
+    @property
+    def has_progress(self) -> bool:
+        return self.finished or any((self.folder / name).exists() for name in (LAST, BEST, MODEL))
+
     def save(self) -> None:
         record = {"format": FORMAT, **asdict(self)}
         del record["folder"]
@@ -105,7 +109,7 @@ def run_to_resume(folder: Path, request: dict[str, Any], data: dict[str, Any]) -
             raise refuse(folder, f"files of something else ({some(taken)})")
         return None
     run = read_run(folder)
-    if not run.finished and not any((folder / name).exists() for name in (LAST, BEST, MODEL)):
+    if not run.has_progress:
         return None
     if changed := differences(run, request, data):
         raise refuse(folder, f"another run, which differs in {some(changed)}")

@@ -6,8 +6,9 @@ import torch
 from timm.data import Mixup
 from timm.data.random_erasing import RandomErasing
 from torch import Tensor
+from torchvision.transforms.v2.functional import rgb_to_grayscale
 
-from timm_sattn.data.preprocessing import Preprocessing, grey
+from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.layers.crop import resized_crop
 from timm_sattn.training.recipe import Recipe
 
@@ -78,5 +79,7 @@ def jitter_colours(images: Tensor, strength: float) -> Tensor:
     """Change each image's brightness, contrast and saturation by a factor of its own."""
     factors = images.new_empty(3, len(images), 1, 1, 1).uniform_(1 - strength, 1 + strength)
     images = (images * factors[0]).clamp_(0, 255)
-    images = grey(images).mean((2, 3), keepdim=True).lerp(images, factors[1]).clamp_(0, 255)
-    return grey(images).lerp(images, factors[2]).clamp_(0, 255)
+    images = (
+        rgb_to_grayscale(images).mean((2, 3), keepdim=True).lerp(images, factors[1]).clamp_(0, 255)
+    )
+    return rgb_to_grayscale(images).lerp(images, factors[2]).clamp_(0, 255)

@@ -93,7 +93,9 @@ def _stored_form(recipe: Recipe, preprocessing: Preprocessing, sizes: np.ndarray
     room = 1 if recipe.no_aug else min(1.5, recipe.scale[0] ** -0.5)
     zoom = min(room, (sizes / preprocessing.size).min(axis=1).max())
     height, width = (max(1, round(side * zoom)) for side in preprocessing.size)
-    return replace(preprocessing, input_size=(3, height, width), crop_pct=1.0)
+    return replace(
+        preprocessing, input_size=(preprocessing.input_size[0], height, width), crop_pct=1.0
+    )
 
 
 def _scan(
@@ -108,7 +110,7 @@ def _scan(
     fits = keep and math.prod(shape) <= budget
     cache = torch.empty(shape, dtype=torch.uint8, device=device) if fits else None
     digests: dict[Sample, bytes] = {}
-    errors = {}
+    errors: dict[Sample, str] = {}
     batches = in_batches(range(len(samples)), int(np.clip(len(samples) // 64, 8, 128)))
     with progress("Reading images", len(samples)) as bar:
         for batch in decode_batches(samples, decode, batches):
@@ -125,6 +127,5 @@ def _report_twins(dataset: Dataset, digests: dict[Sample, bytes]) -> None:
     trained = {digests[sample] for sample in dataset.train}
     for split, samples in (("val", dataset.val), ("test", dataset.test)):
         if twins := [sample.name for sample in samples if digests[sample] in trained]:
-            note(
-                f"Duplicates: {len(twins):,} of the {split} images are in train too: {some(twins, 3)}"
-            )
+            count = f"{len(twins):,} of the {split} images"
+            note(f"Duplicates: {count} are in train too: {some(twins, 3)}")

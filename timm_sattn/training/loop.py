@@ -60,7 +60,7 @@ class Trainer:
         self._clock = time.monotonic()
 
     def fit(self, on_epoch: Callable[[History], None]) -> tuple[History, int]:
-        """Train, or go on training. Leaves the kept weights in the model, and returns their epoch."""
+        """Train or resume. Leaves the kept weights in the model, and returns their epoch too."""
         self.position = self.checkpoints.restore()
         history, batch = self.position.history, self.plan.batch_size * self.processes.count
         if self.position.step:

@@ -85,6 +85,13 @@ class Recipe(_Settings):
 
     sattn: Extras = Extras()
 
+    @field_validator("epochs", "batch_size", "lr", "seed", "img_size", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: object) -> object:
+        if isinstance(value, bool):
+            raise ValueError("it takes a number")
+        return value
+
     @field_validator("scale", "ratio")
     @classmethod
     def _ascending(cls, pair: tuple[float, float] | None) -> tuple[float, float] | None:

@@ -1,6 +1,5 @@
 """The model that a run starts from."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import timm
@@ -9,15 +8,17 @@ from timm.utils import random_seed
 from torch import nn
 
 from timm_sattn.console import note
-from timm_sattn.errors import SattnError
+from timm_sattn.data.dataset import Dataset, class_order
+from timm_sattn.errors import some
 from timm_sattn.models.low_rank import add_factors
 from timm_sattn.storage.model_folder import LoadedModel, labels_of, load_model
 from timm_sattn.training.recipe import Recipe
 
 
-def load_start(recipe: Recipe, labels: Sequence[str]) -> tuple[nn.Module, dict[str, Any]]:
-    """The recipe's model with a head for `labels`, and the arguments that rebuild it."""
+def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, Any]]:
+    """The recipe's model with a head for the data, and the arguments that rebuild it."""
     random_seed(recipe.seed)
+    labels = dataset.classes
     args = {key: value for key, value in recipe.model_kwargs.items() if key != "rank"}
     if "gate" in args and timm.is_model(recipe.model) and "streamlined" not in recipe.model:
         note(f"{recipe.model} has no Streamlined gate, so gate={args.pop('gate')} does not apply.")
@@ -27,7 +28,7 @@ def load_start(recipe: Recipe, labels: Sequence[str]) -> tuple[nn.Module, dict[s
     def load() -> LoadedModel:
         # With its own head, since timm checks the checkpoint's keys only then.
         dropout = {"drop_rate": recipe.drop or None, "drop_path_rate": recipe.drop_path}
-        return load_model(recipe.model, recipe.pretrained, **{**dropout, **args})
+        return load_model(recipe.model, recipe.pretrained, to_train=True, **{**dropout, **args})
 
     loaded = load()
     size = recipe.input_size[1:] if recipe.input_size else (recipe.img_size, recipe.img_size)
@@ -36,13 +37,27 @@ def load_start(recipe: Recipe, labels: Sequence[str]) -> tuple[nn.Module, dict[s
         args["img_size"] = list(size)
         loaded = load()
     model: Any = loaded.module
-    if labels_of(loaded.config) != list(labels):
+    if labels_of(loaded.config) != labels:
         if recipe.pretrained:
             note(f"Replaced the {model.num_classes}-class head and its labels: {len(labels)} now.")
         model.reset_classifier(len(labels))
+    if hasattr(model, "set_levels"):
+        args["levels"] = _levels(dataset)
+        if args["levels"] != model.levels:
+            model.set_levels(args["levels"])
     if recipe.grad_checkpointing:
         model.set_grad_checkpointing()
     return model, loaded.config.get("model_args", {}) | args
+
+
+def _levels(dataset: Dataset) -> list[list[int]]:
+    """For each coarser level, the number of each class's group."""
+    note(f"Coarser label levels: {some(dataset.levels) or 'none, so there is one branch'}.")
+    levels = []
+    for groups in dataset.levels.values():
+        numbers = {group: n for n, group in enumerate(class_order(groups.values()))}
+        levels.append([numbers[groups[label]] for label in dataset.classes])
+    return levels
 
 
 def limit_training(model: nn.Module, recipe: Recipe) -> None:

@@ -1,6 +1,7 @@
 """One training step, made as fast as the device allows."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from timm_sattn import hardware
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe
+from timm_sattn.training.small_maps import SmallMapsAsProducts
 
 
 class _Objective(nn.Module):
@@ -24,6 +26,8 @@ class _Objective(nn.Module):
         self.criterion = partial(F.cross_entropy, label_smoothing=smoothing)
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
+        if own_loss := getattr(self.model, "training_loss", None):
+            return own_loss(images, targets, self.criterion)
         return self.criterion(self.model(images), targets)
 
 
@@ -79,6 +83,11 @@ class Stepper:
             and isinstance(model, ResNet)
             and not recipe.grad_checkpointing
         )
+        self._products = (
+            (self.device.type, self.dtype) == ("cpu", torch.bfloat16)
+            and recipe.channels_last
+            and not (recipe.torchcompile or recipe.grad_checkpointing)
+        )
         self._replay: _Replay | None = None
 
     def autocast(self) -> torch.autocast:
@@ -101,7 +110,7 @@ class Stepper:
 
     def _backward(self, images: Tensor, targets: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        with self.autocast():
+        with self.autocast(), SmallMapsAsProducts() if self._products else nullcontext():
             loss = self.objective(images, targets)
         self.scaler.scale(loss).backward()
         return loss.detach()

@@ -21,7 +21,11 @@ def compare(
     if page and page.suffix.lower() not in (".html", ".htm"):
         raise SattnError(f"--out must end in .html, and {page} does not.")
     folders = [runs] if isinstance(runs, str | Path) else runs
-    found = {run.folder.resolve(): run for folder in folders for run in _runs_in(Path(folder).expanduser())}
+    found = {
+        run.folder.resolve(): run
+        for folder in folders
+        for run in _runs_in(Path(folder).expanduser())
+    }
     if not found:
         raise SattnError("No runs were given.")
     for run in found.values():

@@ -111,13 +111,19 @@ def _explain_model(model: str | Path, request: _Request) -> tuple[Maps, Columns]
             picture = heatmaps.overlay(seen, maps.heat[row].numpy())
             if regions is not None:
                 heatmaps.draw_regions(picture, regions[row])
-            cells = {_TITLES[request.method]: Cell(picture, labels[maps.classes[row]], f"{maps.probs[row]:.0%}")}
+            cells = {
+                _TITLES[request.method]: Cell(
+                    picture, labels[maps.classes[row]], f"{maps.probs[row]:.0%}"
+                )
+            }
             for title, cell in (cells | _attention_cells(gates, row, seen)).items():
                 columns.setdefault((*name, title), []).append(cell)
         parts.append(maps)
     if request.attention and len(columns) == 1:
         note(f"{model} has no gates, so there is no attention to show.")
-    return Maps(*(torch.cat(field) for field in zip(*(vars(p).values() for p in parts), strict=True))), columns
+    return Maps(
+        *(torch.cat(field) for field in zip(*(vars(p).values() for p in parts), strict=True))
+    ), columns
 
 
 def _attention_cells(gates: Attention | None, row: int, seen: Image.Image) -> dict[str, Cell]:

@@ -29,7 +29,7 @@ def prepare(
     level: str | None = None,
     skip_bad: bool = False,
 ) -> Prepared:
-    """Write `train`, `val` and `test`, split as `train` would split them, with upright RGB images."""
+    """Write `train`, `val` and `test`, split as our trainer would, with upright RGB images."""
     out = Path(out).expanduser()
     require_empty(out)
     dataset = open_dataset(data, level).for_training(train_on_val)
@@ -56,7 +56,7 @@ def prepare(
         write_bytes(aside / CLASS_MAP, "".join(f"{name}\n" for name in folders.values()).encode())
         labels = {folder: label for label, folder in folders.items()}
         manifest = {"name": dataset.name, "known": dataset.known, "labels": labels}
-        write_json(aside / MANIFEST, {"timm_sattn": manifest})
+        write_json(aside / MANIFEST, {"timm_sattn": manifest | {"levels": dataset.levels}})
     flags = ["--data-dir", str(out), "--class-map", str(out / CLASS_MAP)]
     # Without its folder, train.py would validate on everything, the test split included.
     flags += ["--num-classes", str(len(folders)), "--val-split", "val" if dataset.val else ""]

@@ -30,7 +30,9 @@ def publish(
         return upload(Path(scratch, "model"), repo, public)
 
 
-def zoo_publish(owner: str, *, public: bool = False, dry_run: str | Path | None = None) -> list[str]:
+def zoo_publish(
+    owner: str, *, public: bool = False, dry_run: str | Path | None = None
+) -> list[str]:
     """Publish every fine-tuned tag as `owner/NAME`."""
     places = []
     for name in catalogue.ENTRIES:

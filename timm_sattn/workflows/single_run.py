@@ -53,7 +53,7 @@ def finish_run(job: Job, earlier: Run | None) -> Run:
         return earlier
     # A resumed run keeps what was chosen for it, also on another machine.
     recipe = make_recipe(earlier.recipe) if earlier else job.recipe
-    model, model_args = load_start(recipe, job.dataset.classes)
+    model, model_args = load_start(recipe, job.dataset)
     cfg: Config = model.pretrained_cfg  # type: ignore[assignment]
     sizes = probe_sizes(job.dataset.train)
     recipe = complete(recipe, cfg, sizes, len(job.dataset.train), device)

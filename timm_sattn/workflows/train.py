@@ -110,8 +110,11 @@ def _earlier_runs(
         raise refuse(out, "a single run")
     request = next(iter(recipes.values())).given()
     for run in runs_below(out):
-        if not several or set(differences(run, request, data)) - {"model", "seed"}:
-            run_to_resume(run.folder, {}, data)
+        if not several:
+            raise refuse(out, "several runs")
+        changed = set(differences(run, request, data)) - {"model", "seed"}
+        if changed and run.has_progress:
+            raise refuse(out, f"another run, which differs in {some(sorted(changed))}")
     return {folder: run_to_resume(folder, r.given(), data) for folder, r in recipes.items()}
 
 

@@ -1,0 +1,46 @@
+"""Exported files against what a user has otherwise, and what int8 costs in accuracy."""
+
+import argparse
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+from runtimes import FILE_RUNTIMES, compiled
+from timing import interleave, print_machine, report
+
+import timm_sattn
+from timm_sattn.inference.onnx_export import write_onnx
+from timm_sattn.storage.model_folder import load_model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("data")
+    parser.add_argument("--compile", action="store_true", help="also the unfolded model, compiled")
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    print_machine(torch.device("cpu"))
+    loaded = load_model(args.model)
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        files = {name: Path(folder, f"{name}.onnx") for name in ("unfolded", "fp32", "int8")}
+        write_onnx(loaded.module, loaded.config, files["unfolded"])
+        timm_sattn.export(args.model, files["fp32"])
+        print(timm_sattn.export(args.model, files["int8"], int8=args.data))
+        for batch in (16, 1):
+            images = torch.randn(batch, *loaded.preprocessing.input_size)
+            work = {"unfolded eager": partial(loaded.module, images)}
+            if args.compile and batch > 1:
+                work["unfolded compiled"] = partial(compiled(loaded.module), images)
+            for name, file in files.items():
+                for runtime, start in FILE_RUNTIMES.items():
+                    work[f"{name} {runtime}"] = partial(start(file), images)
+            report(f"batch {batch}, {loaded.preprocessing.size}", interleave(work, args.rounds))
+        for name in ("fp32", "int8"):
+            scores = timm_sattn.evaluate(files[name], args.data)
+            print(f"{name}: top-1 {scores.top1:.2f} on {scores.n} {scores.split} images")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Methods for telling near-identical classes apart, each around any convolutional backbone."""

@@ -1,0 +1,107 @@
+"""The registered fine-grained models."""
+
+from dataclasses import replace
+from typing import Any
+
+from timm.models import (
+    PretrainedCfg,
+    build_model_with_cfg,
+    generate_default_cfgs,
+    register_model,
+    resolve_pretrained_cfg,
+)
+from timm.models._features import FeatureGetterNet
+from torch import nn
+
+from timm_sattn.models import resnet
+from timm_sattn.models.checkpoint import check_keys
+from timm_sattn.models.fine_grained.barm import Barm
+from timm_sattn.models.fine_grained.bilinear import BilinearCnn
+from timm_sattn.models.fine_grained.multigrain import MultiGrain
+from timm_sattn.models.fine_grained.racnn import RaCnn
+from timm_sattn.models.fine_grained.wrapper import Wrapper
+from timm_sattn.models.low_rank import StateDict
+
+_FROM_BACKBONE = ("mean", "std", "input_size", "interpolation", "crop_pct", "license", "hf_hub_id")
+
+
+def _create(kind: type[Wrapper], variant: str, pretrained: bool, **kwargs: Any) -> nn.Module:
+    """A tag gives pretrained backbones under new heads. A folder or a repository gives it all."""
+    kwargs.setdefault("backbone", variant.partition("_")[2])
+    cfg = resolve_pretrained_cfg(
+        variant, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay")
+    )
+    whole = bool(cfg.source or cfg.file or cfg.state_dict)
+    pyramid = kwargs.pop("features_only", False)
+    indices = {"out_indices": kwargs.pop("out_indices", 5)} if pyramid else {}
+    model: Any = build_model_with_cfg(
+        kind,
+        variant,
+        pretrained and whole,
+        pretrained_filter_fn=_adapt,
+        pretrained_backbone=pretrained and not whole,
+        backbone_cache=kwargs.get("cache_dir"),
+        **kwargs,
+    )
+    if not whole:
+        base = model.backbones[0].pretrained_cfg
+        model.pretrained_cfg.update({key: base[key] for key in _FROM_BACKBONE if key in base})
+        model.untrained_heads = pretrained
+    return FeatureGetterNet(model.backbones[0], **indices) if pyramid else model
+
+
+def _adapt(state: StateDict, model: Any) -> StateDict:
+    """With another number of classes, the heads start anew; timm knows of only one head."""
+    if model.num_classes != model.pretrained_cfg["num_classes"]:
+        state = {key: value for key, value in state.items() if not key.startswith("heads.")}
+    return check_keys(state, model, head="heads.")
+
+
+def _cfg(backbone: str) -> PretrainedCfg:
+    return replace(
+        resnet.default_cfgs[backbone].default,
+        first_conv=None,
+        classifier="heads.0",
+        description="Pretrained backbones under new heads, to be fine-tuned.",
+    )
+
+
+default_cfgs = generate_default_cfgs(
+    {
+        "bilinear_streamlined_resnet50.a1_in1k": _cfg("streamlined_resnet50"),
+        "bilinear_cbam_resnet50.a1_in1k": _cfg("cbam_resnet50"),
+        "racnn_streamlined_resnet50.a1_in1k": _cfg("streamlined_resnet50"),
+        "barm_streamlined_resnet50.a1_in1k": _cfg("streamlined_resnet50"),
+        "multigrain_streamlined_resnet50.a1_in1k": _cfg("streamlined_resnet50"),
+    }
+)
+
+
+@register_model
+def bilinear_streamlined_resnet50(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """Bilinear pooling over Streamlined ResNet-50, or over any `backbone`."""
+    return _create(BilinearCnn, "bilinear_streamlined_resnet50", pretrained, **kwargs)
+
+
+@register_model
+def bilinear_cbam_resnet50(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """Bilinear pooling over CBAM ResNet-50, or over any `backbone`."""
+    return _create(BilinearCnn, "bilinear_cbam_resnet50", pretrained, **kwargs)
+
+
+@register_model
+def racnn_streamlined_resnet50(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """RA-CNN, which zooms in on one square after another."""
+    return _create(RaCnn, "racnn_streamlined_resnet50", pretrained, **kwargs)
+
+
+@register_model
+def barm_streamlined_resnet50(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """BARM, which proposes several parts and classifies them with the whole."""
+    return _create(Barm, "barm_streamlined_resnet50", pretrained, **kwargs)
+
+
+@register_model
+def multigrain_streamlined_resnet50(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """Multiple Granularity Descriptors: a region for each level of labels."""
+    return _create(MultiGrain, "multigrain_streamlined_resnet50", pretrained, **kwargs)

@@ -8,13 +8,13 @@ img_size: 160
 crop_pct: 1.0
 interpolation: bicubic
 
-epochs: 8
+epochs: 7
 batch_size: 192
 opt: adamw
 lr: 0.003
 weight_decay: 0.05
 sched: cosine
-warmup_epochs: 0.6
+warmup_epochs: 0.5
 sched_on_updates: true
 
 scale: [0.5, 1.0]

@@ -1,0 +1,98 @@
+"""Writes docs/results.md from the catalogue and the records in zoo/. No figure is typed by hand."""
+
+import base64
+import json
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+
+from timm_sattn.data.credits import credit_of
+from timm_sattn.models.catalogue import ENTRIES
+from timm_sattn.reporting.comparison import spread
+from timm_sattn.reporting.significance import LEVEL, holm, paired_difference
+from timm_sattn.resources import ZOO
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "results.md"
+#: Himabindu and Kumar (2021), test accuracy in percent.
+PAPER = {
+    "resnet18": {"cifar10": 85.95, "cifar100": 65.35, "aircraft": 62.33},
+    "resnet34": {"cifar10": 88.63, "cifar100": 67.23, "aircraft": 68.11},
+    "resnet50": {"cifar10": 88.67, "cifar100": 69.68, "aircraft": 61.72},
+    "cbam_resnet50": {"cifar10": 83.75, "cifar100": 69.27, "aircraft": 86.00},
+    "eca_resnet50": {"cifar10": 88.89, "cifar100": 69.79, "aircraft": 63.63},
+    "streamlined_resnet50": {"cifar10": 89.45, "cifar100": 70.19, "aircraft": 97.27},
+    "streamlined_resnet101": {"cifar10": 89.42, "cifar100": 69.87, "aircraft": 97.67},
+    "streamlined_resnet152": {"cifar10": 89.20, "cifar100": 69.23, "aircraft": 97.77},
+}
+DATA = ("cifar10", "cifar100", "aircraft20", "aircraft")
+BASELINE, ATTENTION = "resnet50", ("cbam_resnet50", "eca_resnet50", "streamlined_resnet50")
+
+
+def read_records() -> dict[tuple[str, str, str], list[dict]]:
+    """The seeds of each recipe, data set and model."""
+    records = defaultdict(list)
+    for file in sorted((ZOO / "records").glob("*.json")):
+        record = json.loads(file.read_bytes())
+        records[record["recipe_name"], record["data"]["name"], record["recipe"]["model"]].append(
+            record
+        )
+    return dict(records)
+
+
+def right(seeds: list[dict]) -> np.ndarray:
+    bits = (np.frombuffer(base64.b64decode(record["right"]), np.uint8) for record in seeds)
+    return np.stack([np.unpackbits(row, count=seeds[0]["scores"]["n"]) for row in bits]).astype(
+        bool
+    )
+
+
+def cell(seeds: list[dict] | None) -> str:
+    """The data set's own metric. One seed gets top-1's 95% interval, and several their deviation."""
+    if not seeds:
+        return "not run"
+    metric = credit_of(seeds[0]["data"]["name"]).metric
+    text = spread([record["scores"][metric] for record in seeds])
+    low, high = (statistics.mean(r["scores"]["interval"][end] for r in seeds) for end in (0, 1))
+    return f"{text} ({low:.1f}–{high:.1f}), n={len(seeds)}"
+
+
+def tests(records: dict, recipe: str) -> list[dict]:
+    """Each attention ResNet-50 against the plain one, data set by data set."""
+    rows = []
+    for data in DATA:
+        plain = records.get((recipe, data, BASELINE))
+        models = [model for model in ATTENTION if plain and (recipe, data, model) in records]
+        found = holm(
+            [paired_difference(right(records[recipe, data, m]), right(plain)) for m in models]
+        )
+        for model, difference in zip(models, found, strict=True):
+            side = "better" if difference.points > 0 else "worse"
+            verdict = side if difference.p < LEVEL else "within noise"
+            rows.append({"data": data, "model": model, "verdict": verdict, **vars(difference)})
+    return rows
+
+
+def render() -> str:
+    records = read_records()
+    environment = Environment(
+        undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    return environment.from_string((HERE / "results.md.jinja").read_text(encoding="utf-8")).render(
+        entries=ENTRIES,
+        records=records,
+        recipes=[name for name in ("full", "quick") if any(key[0] == name for key in records)],
+        measured={file.stem: json.loads(file.read_bytes()) for file in ZOO.glob("*.json")},
+        paper=PAPER,
+        data_sets=DATA,
+        credit=credit_of,
+        cell=cell,
+        tests=lambda recipe: tests(records, recipe),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

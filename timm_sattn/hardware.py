@@ -1,5 +1,6 @@
 """What this machine can do: its device, its fastest safe precision, its cores."""
 
+import ctypes
 import os
 import platform
 from pathlib import Path
@@ -36,6 +37,18 @@ def cores() -> int:
     """This process's share of the cores that it may run on."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, (allowed or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the system, only to fault it in again.
+
+    That costs a tenth of a CPU's time. It holds for the whole process, so only the command does it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, 2**31 - 1)
 
 
 def describe(device: torch.device) -> str:

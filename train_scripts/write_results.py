@@ -90,6 +90,8 @@ def render() -> str:
         data_sets=DATA,
         credit=credit_of,
         cell=cell,
+        spread=spread,
+        mean=statistics.mean,
         tests=lambda recipe: tests(records, recipe),
     )
 

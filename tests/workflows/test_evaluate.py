@@ -27,6 +27,14 @@ def test_a_model_is_not_scored_on_its_training_images_unasked(data, tmp_path):
         timm_sattn.evaluate(run.model, data / "train")
 
 
+def test_a_folder_named_like_a_timm_model_is_not_mistaken_for_it(run, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(run.folder, "resnet50")
+    assert timm_sattn.evaluate("./resnet50", data) == run.scores
+    with pytest.raises(SattnError, match="both a timm model and a folder"):
+        timm_sattn.predict("resnet50", data)
+
+
 def test_labels_map_by_name(run, data, tmp_path):
     shutil.copytree(data / "test/red", tmp_path / "red")
     results = timm_sattn.predict(run.model, tmp_path)

@@ -66,6 +66,18 @@ def test_timm_reads_a_prepared_folder_as_we_read_the_source(table, tmp_path):
         timm_sattn.prepare(table, tmp_path / "out")
 
 
+def test_prepare_into_the_working_directory(table, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    timm_sattn.prepare(table, ".")
+    assert {path.name for path in Path().iterdir()} == {
+        "train",
+        "val",
+        "class_map.txt",
+        "dataset.json",
+    }
+
+
 def test_prepare_cuts_the_aircraft_banner(sample, tmp_path):
     timm_sattn.prepare(sample("aircraft-sample"), tmp_path / "out", train_on_val=True)
     source, copy = open_dataset(sample("aircraft-sample")), open_dataset(tmp_path / "out")

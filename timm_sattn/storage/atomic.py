@@ -15,11 +15,16 @@ from safetensors.torch import save_file
 from timm_sattn.errors import SattnError, first_line
 
 
+def _scratch(path: Path) -> Path:
+    """A folder that exists may be a mount point or the working directory, so it stays in place."""
+    return (path if path.is_dir() else path.parent) / f".{path.name}.partial"
+
+
 @contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or a folder to, which then takes the place of `path`."""
     path = path.resolve()
-    scratch = path.with_name(f".{path.name}.partial")
+    scratch = _scratch(path)
     aside = scratch / path.name
     try:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -28,9 +33,11 @@ def written_aside(path: Path) -> Iterator[Path]:
         if aside.is_file():
             with aside.open("rb+") as file:
                 os.fsync(file.fileno())
-        elif path.is_dir():
-            path.rmdir()
-        aside.replace(path)
+        if aside.is_dir() and path.is_dir():
+            for entry in aside.iterdir():
+                entry.replace(path / entry.name)
+        else:
+            aside.replace(path)
     except (OSError, SafetensorError) as error:
         raise SattnError(
             f"Could not write {path} ({first_line(error)}). Check the disk's free space and "
@@ -41,7 +48,8 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 
 def require_empty(folder: Path) -> None:
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    place = folder.resolve()
+    if place.exists() and (place.is_file() or set(place.iterdir()) - {_scratch(place)}):
         raise SattnError(f"{folder} exists and is not empty. Choose a new folder.")
 
 

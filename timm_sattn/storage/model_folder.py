@@ -42,15 +42,19 @@ def labels_of(config: Config) -> list[str]:
     return [str(index) for index in range(count)]
 
 
+def _model_folder(path: Path) -> Path | None:
+    return next((f for f in (path, path / "model") if (f / "config.json").is_file()), None)
+
+
 def timm_name(model: str | Path) -> str:
     """What `timm.create_model` calls a timm name, a Hub id, a model folder or a run folder."""
     name = str(model)
-    if name.startswith(("hf-hub:", "hf_hub:")) or (isinstance(model, str) and timm.is_model(name)):
+    registered = isinstance(model, str) and timm.is_model(name) and Path(name).name == name
+    if registered or name.startswith(("hf-hub:", "hf_hub:")):
         return name
     path = Path(name.removeprefix("local-dir:")).expanduser()
-    for folder in (path, path / "model"):
-        if (folder / "config.json").is_file():
-            return f"local-dir:{folder}"
+    if folder := _model_folder(path):
+        return f"local-dir:{folder}"
     if path.exists():
         raise SattnError(
             f"{path} is not a model folder: it has no config.json. Finish the run, or give one "
@@ -67,6 +71,11 @@ def load_model(
 ) -> LoadedModel:
     """Create a model with its weights. It never falls back on random ones."""
     name = timm_name(model)
+    if not to_train and ":" not in name and _model_folder(Path(name)):
+        raise SattnError(
+            f"'{name}' is both a timm model and a folder here. Write ./{name} for the folder, "
+            "or run the command from elsewhere."
+        )
     try:
         config = _stored_config(name)
         check_format(config.get("timm_sattn", {}), model)

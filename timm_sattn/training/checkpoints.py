@@ -26,6 +26,7 @@ INTERVAL = 120
 class Position:
     """How far a run has come. With the weights and the optimiser, it is all that resuming needs."""
 
+    processes: int
     step: int = 0
     seconds: float = 0.0
     #: The sum over the steps of the epoch under way.
@@ -85,7 +86,13 @@ class Checkpoints:
             epoch, merit = json.loads(best[1])
             self.best, self._best_on_disk = Best(epoch, merit, best[0]), epoch
         if not last:
-            return Position()
+            return Position(self.processes.count)
+        position = Position(**json.loads(last[1]))
+        if position.processes != self.processes.count:
+            raise SattnError(
+                f"{self.folder} was trained by {position.processes} processes, and now there are "
+                f"{self.processes.count}. Resume it with as many, or choose another --out."
+            )
         tensors, optimizer = last[0], self.stepper.optimizer
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         weights: dict[str, Tensor] = {}
@@ -100,7 +107,7 @@ class Checkpoints:
                     state.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(value)
         self.stepper.model.load_state_dict(weights)
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        return Position(**json.loads(last[1]))
+        return position
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], str] | None:

@@ -56,7 +56,7 @@ class Trainer:
             updates_per_epoch=self.plan.steps_per_epoch,
         )
         self.checkpoints = Checkpoints(folder, self.stepper, processes)
-        self.position = Position()
+        self.position = Position(processes.count)
         self._clock = time.monotonic()
 
     def fit(self, on_epoch: Callable[[History], None]) -> tuple[History, int]:

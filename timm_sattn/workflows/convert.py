@@ -54,7 +54,9 @@ def convert(
     channels = args.get("in_chans") or (args.get("input_size") or [3])[0]
     model_args |= {"global_pool": args["gp"]} if args.get("gp") else {}
     model_args |= {"in_chans": channels} if channels != 3 else {}
-    loaded = load_model(args["model"], pretrained=False, num_classes=len(labels), **model_args)
+    loaded = load_model(
+        args["model"], pretrained=False, to_train=True, num_classes=len(labels), **model_args
+    )
     model, cfg = loaded.module, loaded.config["pretrained_cfg"]
     state = _with_head_for(saved.state, cfg["classifier"], len(labels), args["num_classes"])
     try:

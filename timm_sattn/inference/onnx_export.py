@@ -3,9 +3,11 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +36,8 @@ def write_onnx(model: nn.Module, config: Config, file: Path) -> None:
     try:
         with _quiet():
             program = torch.onnx.export(
-                model,
+                # Channels-last strides would leave index arithmetic in the graph.
+                deepcopy(model).to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
                 (example,),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
@@ -44,22 +47,48 @@ def write_onnx(model: nn.Module, config: Config, file: Path) -> None:
     except torch.onnx.OnnxExporterError as error:
         raise SattnError(f"PyTorch cannot export this model ({first_line(error)}).") from error
     assert program is not None
+    _name_global_pools(program.model.graph)
+    onnx_module("onnx_ir.passes.common").RemoveUnusedNodesPass()(program.model)
     # The exporter notes each node's stack trace, with the paths of this machine.
     onnx_module("onnx_ir.passes.common").ClearMetadataAndDocStringPass()(program.model)
     program.model.metadata_props[CONFIG_KEY] = json.dumps(config)
     program.save(file, external_data=False)
 
 
+def _name_global_pools(graph: Any) -> None:
+    """ONNX Runtime keeps its blocked layout through a global pool, but not through a mean."""
+    for node in graph:
+        if node.op_type == "ReduceMean" and node.attributes.get_int("keepdims", 1):
+            source, axes = node.inputs[0], node.inputs[-1].const_value
+            is_map = source.shape is not None and len(source.shape) == 4
+            if is_map and axes is not None and set(axes.numpy() % 4) == {2, 3}:
+                node.op_type = "GlobalAveragePool"
+                node.attributes.clear()
+                node.resize_inputs(1)
+
+
 class _Batches:
-    def __init__(self, batches: Sequence[Tensor]) -> None:
-        self.feeds = ({INPUT: batch.contiguous().numpy()} for batch in batches)
+    def __init__(self, images: Tensor) -> None:
+        self.feeds = ({INPUT: batch.contiguous().numpy()} for batch in images.split(4))
 
     def get_next(self) -> dict | None:
         return next(self.feeds, None)
 
 
-def quantize(source: Path, file: Path, batches: Sequence[Tensor]) -> None:
-    """Static int8, calibrated on batches of the model's own input."""
+def quantize(source: Path, file: Path, images: Tensor) -> None:
+    """Static int8, calibrated on the model's own input.
+
+    A range is the mean of those of small batches, since the few largest activations would
+    otherwise set it. Weights keep 7 bits, since 8 overflow on processors without VNNI.
+    """
     tools = onnx_module("onnxruntime.quantization")
     with _quiet():
-        tools.quantize_static(source, file, _Batches(batches), per_channel=True)
+        tools.quantize_static(
+            source,
+            file,
+            _Batches(images),
+            per_channel=True,
+            reduce_range=True,
+            activation_type=tools.QuantType.QUInt8,
+            extra_options={"CalibMovingAverage": True},
+        )

@@ -41,7 +41,7 @@ class _StreamlinedTail(nn.Module):
         conv.bias.mul_(gain)
 
     def forward(self, h: Tensor, shortcut: Tensor) -> Tensor:
-        weights = self.squash(self.gate(F.adaptive_avg_pool2d(h, 1)))
+        weights = self.squash(self.gate(h.mean((2, 3), keepdim=True)))
         return torch.addcmul(shortcut, self.conv(h), weights)
 
 

@@ -57,7 +57,7 @@ def export(
         if not images:
             return Exported(out, difference)
         calibration, others = images
-        quantize(full, aside, _inputs(reference, calibration, skip_bad))
+        quantize(full, aside, torch.cat(_inputs(reference, calibration, skip_bad)))
         small = open_onnx(aside)
         same = torch.cat(
             [

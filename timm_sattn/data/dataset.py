@@ -25,7 +25,8 @@ HELD_OUT_SHARE, HELD_OUT_MOST = 0.1, 2000
 
 
 def clean_label(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip()
+    """One spelling for labels that look the same."""
+    return unicodedata.normalize("NFC", re.sub("[\0\u200b\ufeff]", "", text)).strip()
 
 
 def class_order(labels: Iterable[str]) -> list[str]:

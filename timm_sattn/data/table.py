@@ -60,6 +60,7 @@ def read_table(file: Path) -> Dataset:
                 pairs.append((label, clean_label(row[index])))
     if not splits:
         raise SattnError(f"{file} lists no images. Add a row for each image below the header.")
+    _check_spelling(file, {label for _, label in seen.values()})
     levels = coarser_levels({header[index]: pairs for index, pairs in others.items()})
     return Dataset.of(text_of(file.stem), splits, levels=levels)
 
@@ -101,6 +102,18 @@ def _columns(file: Path, header: list[str]) -> dict[str, int]:
                 "The first row must be a header such as 'path,label,split'."
             )
     return columns
+
+
+def _check_spelling(file: Path, labels: set[str]) -> None:
+    """'Cat' beside 'cat' is probably a slip, where 'A' beside 'a' is probably an alphabet."""
+    spellings: dict[str, str] = {}
+    for label in sorted(labels):
+        first = spellings.setdefault(" ".join(label.casefold().split()), label)
+        if first != label and len(label) > 1:
+            raise SattnError(
+                f"{file} has the labels {first!r} and {label!r}. Spell them alike if they are one "
+                "class, or rename one if they are two."
+            )
 
 
 def _locate(folder: Path, path: str) -> Path:

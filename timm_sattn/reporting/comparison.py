@@ -51,26 +51,29 @@ class Comparison:
 
     def table(self) -> list[list[str]]:
         """The header, then a row for each group."""
-        header = ["Model", "Seeds", "Top-1 %", "Mean per class %", "Parameters", "Training time"]
-        rows = [[*header, "Difference", "p"]]
-        for group in self.groups:
-            runs, difference = group.runs, group.difference
-            test = ["baseline" if group is self.groups[0] else "other images", ""]
-            if difference:
-                p = f"{difference.p:.3f}" if difference.p >= 0.001 else "<0.001"
-                test = [f"{difference.points:+.2f} ± {difference.margin:.2f}", p]
-            rows.append(
-                [
-                    group.name,
-                    str(len(runs)),
-                    spread([scores.top1 for scores in group.scores]),
-                    spread([scores.mean_per_class for scores in group.scores]),
-                    f"{runs[0].parameters / 1e6:.1f} M",
-                    tqdm.format_interval(statistics.mean(r.history[-1]["seconds"] for r in runs)),
-                    *test,
-                ]
-            )
-        return rows if len(self.groups) > 1 else [row[: len(header)] for row in rows]
+        rows = [self._row(group) for group in self.groups]
+        return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+    def _row(self, group: Group) -> dict[str, str]:
+        test = {}
+        if difference := group.difference:
+            test["Difference"] = f"{difference.points:+.2f} ± {difference.margin:.2f}"
+            test["p"] = f"{difference.p:.3f}" if difference.p >= 0.001 else "<0.001"
+        elif len(self.groups) > 1:
+            test = {
+                "Difference": "baseline" if group is self.groups[0] else "other images",
+                "p": "",
+            }
+        seconds = statistics.mean(run.history[-1]["seconds"] for run in group.runs)
+        return {
+            "Model": group.name,
+            "Seeds": str(len(group.runs)),
+            "Top-1 %": spread([scores.top1 for scores in group.scores]),
+            **test,
+            "Mean per class %": spread([scores.mean_per_class for scores in group.scores]),
+            "Parameters": f"{group.runs[0].parameters / 1e6:.1f} M",
+            "Training time": tqdm.format_interval(seconds),
+        }
 
     def verdicts(self) -> list[str]:
         baseline, sentences = self.groups[0], []

@@ -41,6 +41,7 @@ def draw_grid(headings: Sequence[Sequence[str]], rows: Sequence[Sequence[Cell]])
     """`headings` has each column's lines; the first is bold."""
     plain, bold = _font("DejaVuSans.ttf"), _font("DejaVuSans-Bold.ttf")
     heights = [_LINE + max(cell.picture.height for cell in row) + _GAP for row in rows]
+    headings = [[line for line in lines if line] for lines in headings]
     top = 2 * _GAP + _LINE * max(map(len, headings))
     lefts = [_GAP + column * (CELL_PX + _GAP) for column in range(len(headings))]
     grid = Image.new("RGB", (lefts[-1] + CELL_PX + _GAP, top + sum(heights)), "white")

@@ -11,6 +11,11 @@ def _colours(values: np.ndarray, scale: str) -> Image.Image:
     return Image.fromarray(colormaps[scale](values, bytes=True)[..., :3])
 
 
+def _grey(picture: Image.Image) -> Image.Image:
+    """Under a map, a picture's own colours would pass for the map's."""
+    return picture.convert("L").convert("RGB")
+
+
 def enlarge(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """A map stretched over exactly the picture that the model saw. `size` is width, height."""
     return np.asarray(
@@ -20,7 +25,7 @@ def enlarge(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 def overlay(picture: Image.Image, heat: np.ndarray) -> Image.Image:
     """A map of 0 to 1, from dark purple to yellow, over its picture."""
-    return Image.blend(picture, _colours(enlarge(heat, picture.size), "inferno"), 0.55)
+    return Image.blend(_grey(picture), _colours(enlarge(heat, picture.size), "inferno"), 0.55)
 
 
 def _factor_colours(factors: np.ndarray) -> Image.Image:
@@ -31,7 +36,7 @@ def _factor_colours(factors: np.ndarray) -> Image.Image:
 
 def mask_overlay(picture: Image.Image, factors: np.ndarray) -> Image.Image:
     colours = _factor_colours(enlarge(factors, picture.size))
-    return Image.blend(picture.convert("L").convert("RGB"), colours, 0.65)
+    return Image.blend(_grey(picture), colours, 0.65)
 
 
 def gate_picture(

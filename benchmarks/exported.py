@@ -10,6 +10,7 @@ from runtimes import FILE_RUNTIMES, compiled
 from timing import interleave, print_machine, report
 
 import timm_sattn
+from timm_sattn import hardware
 from timm_sattn.inference.onnx_export import write_onnx
 from timm_sattn.storage.model_folder import load_model
 
@@ -28,7 +29,9 @@ def main() -> None:
         write_onnx(loaded.module, loaded.config, files["unfolded"])
         timm_sattn.export(args.model, files["fp32"])
         print(timm_sattn.export(args.model, files["int8"], int8=args.data))
-        for batch in (16, 1):
+        for batch, allocator in ((16, "default"), (1, "default"), (16, "tuned")):
+            if allocator == "tuned":  # Eager PyTorch gains most from this.
+                hardware.keep_freed_memory()
             images = torch.randn(batch, *loaded.preprocessing.input_size)
             work = {"unfolded eager": partial(loaded.module, images)}
             if args.compile and batch > 1:
@@ -36,7 +39,10 @@ def main() -> None:
             for name, file in files.items():
                 for runtime, start in FILE_RUNTIMES.items():
                     work[f"{name} {runtime}"] = partial(start(file), images)
-            report(f"batch {batch}, {loaded.preprocessing.size}", interleave(work, args.rounds))
+            report(
+                f"batch {batch}, {loaded.preprocessing.size}, {allocator} allocator",
+                interleave(work, args.rounds),
+            )
         for name in ("fp32", "int8"):
             scores = timm_sattn.evaluate(files[name], args.data)
             print(f"{name}: top-1 {scores.top1:.2f} on {scores.n} {scores.split} images")

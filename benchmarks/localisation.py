@@ -56,7 +56,7 @@ def main() -> None:
         maps = (
             m
             for _, x in classifier.inputs(dataset.test)
-            for m in class_maps(classifier.forward, x).heat
+            for m in class_maps(classifier.module, x).heat
         )
         heats = (enlarge(heat.numpy(), preprocessing.size[::-1]) for heat in maps)
         rows[name] = [measure(heat, mask) for heat, mask in zip(heats, masks, strict=True)]

@@ -22,6 +22,7 @@ def main() -> None:
     args = parser.parse_args()
     device = hardware.pick_device()
     print_machine(device)
+    hardware.keep_freed_memory()  # As the command does.
     recipe = Recipe(lr=1e-4, torchcompile="inductor" if args.compile else "")
     for shape in args.shapes:
         batch, side = map(int, shape.split("x"))

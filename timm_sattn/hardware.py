@@ -3,9 +3,11 @@
 import ctypes
 import os
 import platform
+import shutil
 from pathlib import Path
 
 import torch
+from torch.utils._triton import has_triton
 
 from timm_sattn.errors import SattnError, first_line
 
@@ -31,6 +33,11 @@ def training_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
+
+
+def can_compile(device: torch.device) -> bool:
+    """`torch.compile` on a GPU needs Triton, which in turn needs a C compiler."""
+    return device.type == "cuda" and has_triton() and any(map(shutil.which, ("gcc", "clang")))
 
 
 def cores() -> int:

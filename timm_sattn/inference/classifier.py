@@ -27,6 +27,18 @@ class Classifier:
     config: Config
     device: torch.device
 
+    @classmethod
+    def of(
+        cls, model: nn.Module, config: Config, device: torch.device, inplace: bool = False
+    ) -> "Classifier":
+        """In PyTorch, folded. Unless `inplace`, the model is left as it is."""
+        return cls(folded(model, device, inplace), config, device)
+
+    @property
+    def module(self) -> nn.Module:
+        assert isinstance(self.forward, nn.Module)
+        return self.forward
+
     @property
     def labels(self) -> list[str]:
         return labels_of(self.config)

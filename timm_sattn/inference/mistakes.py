@@ -4,7 +4,6 @@ from contextlib import suppress
 
 import numpy as np
 import torch
-from torch import nn
 from torchvision.transforms.v2.functional import resize
 
 from timm_sattn.errors import SattnError
@@ -18,7 +17,7 @@ MISTAKES = 12
 THUMBNAIL_PX = 160
 
 
-def gather_predictions(model: nn.Module, classifier: Classifier, scored: Scored) -> Predictions:
+def gather_predictions(classifier: Classifier, scored: Scored) -> Predictions:
     guesses, probs = predicted(scored.logits), scored.logits.softmax(1).amax(1).nan_to_num()
     wrong = ((guesses != scored.targets) & (guesses >= 0)).nonzero()[:, 0]
     rows = wrong[probs[wrong].argsort(descending=True, stable=True)[:MISTAKES]]
@@ -29,7 +28,7 @@ def gather_predictions(model: nn.Module, classifier: Classifier, scored: Scored)
         images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
         with suppress(SattnError):  # A transformer has no such maps.
             inputs = preprocessing.normalize(images.to(classifier.device))
-            heat = class_maps(model, inputs, guesses[rows]).heat
+            heat = class_maps(classifier.module, inputs, guesses[rows]).heat
         if max(preprocessing.size) > THUMBNAIL_PX:
             images = resize(images, None, max_size=THUMBNAIL_PX)
         thumbnails = images.permute(0, 2, 3, 1)

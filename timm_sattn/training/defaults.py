@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from timm_sattn import hardware
 from timm_sattn.data.images import ImageError, Sample, read_image
 from timm_sattn.training.recipe import Recipe
 
@@ -43,13 +44,13 @@ def complete(
     if not gpu and height * width > 128**2:
         batch_size = min(batch_size, 32)
     aspect = width / height
-    long_run = gpu and epochs * count * height * width > _LONG_RUN
+    long_run = epochs * count * height * width > _LONG_RUN and hardware.can_compile(device)
     chosen = {
         "input_size": input_size,
         "crop_pct": 1.0,
         "epochs": epochs,
         "batch_size": batch_size,
-        "lr": _learning_rate(recipe, cfg),
+        "lr": _learning_rate(recipe, cfg, height * width),
         "warmup_epochs": round(epochs / 10, 3),
         "ratio": (round(aspect * 3 / 4, 3), round(aspect * 4 / 3, 3)),
         "train_interpolation": recipe.interpolation,
@@ -72,8 +73,12 @@ def _input_size(cfg: Mapping[str, Any], sizes: np.ndarray, gpu: bool) -> tuple[i
     return max(1, round(side / stretch / 32)) * 32, max(1, round(side * stretch / 32)) * 32
 
 
-def _learning_rate(recipe: Recipe, cfg: Mapping[str, Any]) -> float:
+def _learning_rate(recipe: Recipe, cfg: Mapping[str, Any], pixels: int) -> float:
     """timm's ResNets take a rate that would wreck a pretrained transformer or ConvNeXt."""
     if recipe.opt == "sgd":
         return 0.02
-    return 2e-3 if "resne" in cfg["architecture"] or not recipe.pretrained else 1e-4
+    backbone = recipe.model_kwargs.get("backbone", cfg["architecture"])
+    if recipe.pretrained and "resne" not in backbone:
+        return 1e-4
+    # At 32 px, the last stage has one pixel, and much of what ImageNet taught it must change.
+    return 4e-3 if pixels <= 32**2 else 2e-3

@@ -13,7 +13,7 @@ from timm_sattn.data.folders import read_manifest, text_of
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.errors import SattnError, first_line, some
-from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.scoring import score_samples
 from timm_sattn.metrics import Scores
 from timm_sattn.models.low_rank import StateDict, is_factored, merged_state, split_state
@@ -75,8 +75,7 @@ def convert(
     model_args = loaded.config.get("model_args", {}) | model_args
     config, scores = new_config(model, model_args, labels, preprocessing, training), None
     if dataset.test:
-        place = hardware.pick_device(device)
-        classifier = Classifier(folded(model, place), config, place)
+        classifier = Classifier.of(model, config, hardware.pick_device(device))
         scores = score_samples(classifier, dataset.test, "test").scores
         config = with_scores(config, [scores])
     save_model(out, model.state_dict(), config, render_card(config))

@@ -16,7 +16,7 @@ from timm_sattn.data.folders import gather_images, text_of
 from timm_sattn.data.images import ImageError, Sample, read_image
 from timm_sattn.errors import SattnError, some, suggest
 from timm_sattn.inference.attention import Attention, read_attention
-from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.maps import Maps, class_maps
 from timm_sattn.reporting import heatmaps
 from timm_sattn.reporting.grid import CELL_PX, Cell, draw_grid, fit
@@ -93,9 +93,8 @@ def _explain_model(model: str | Path, request: _Request) -> tuple[Maps, Columns]
     if str(model).lower().endswith(".onnx"):
         raise SattnError(f"Maps need the PyTorch model. Give the folder that {model} came from.")
     loaded = load_model(model)
-    fast = folded(loaded.module, request.device, inplace=not request.attention)
-    classifier, name = Classifier(fast, loaded.config, request.device), _name(model)
-    labels = classifier.labels
+    classifier = Classifier.of(loaded.module, loaded.config, request.device, not request.attention)
+    fast, labels, name = classifier.module, classifier.labels, _name(model)
     wanted = None if request.label is None else _class_number(request.label, labels, name)
     columns: Columns = {}
     parts = []

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from timm_sattn import hardware
-from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.onnx_runtime import open_onnx
 from timm_sattn.storage.model_folder import load_model
 
@@ -12,5 +12,5 @@ def open_classifier(model: str | Path, device: str | None = None) -> Classifier:
     """An `.onnx` file runs in ONNX Runtime on the CPU; anything else, folded, in PyTorch."""
     if str(model).lower().endswith(".onnx"):
         return open_onnx(Path(model).expanduser())
-    loaded, place = load_model(model), hardware.pick_device(device)
-    return Classifier(folded(loaded.module, place, inplace=True), loaded.config, place)
+    loaded = load_model(model)
+    return Classifier.of(loaded.module, loaded.config, hardware.pick_device(device), inplace=True)

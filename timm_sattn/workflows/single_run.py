@@ -16,7 +16,7 @@ from timm_sattn.console import note
 from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.errors import SattnError
-from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.mistakes import gather_predictions
 from timm_sattn.inference.scoring import score_samples
 from timm_sattn.models.low_rank import is_factored, merge_factors, split_state
@@ -106,10 +106,9 @@ def _deliver(
         write_tensors(run.folder / FACTORS, split_state(model.state_dict())[1])
         merge_factors(model)
     if split := "test" if dataset.test else "val" if dataset.val else None:
-        fast = folded(model, device)
-        classifier = Classifier(fast, config, device)
+        classifier = Classifier.of(model, config, device)
         scored = score_samples(classifier, dataset.splits[split], split)
-        gather_predictions(fast, classifier, scored).save(run.folder)
+        gather_predictions(classifier, scored).save(run.folder)
         run, config = replace(run, scores=scored.scores), with_scores(config, [scored.scores])
     shutil.rmtree(run.model, ignore_errors=True)  # This run's own, if it was killed just below.
     save_model(run.model, model.state_dict(), config, render_card(config))

@@ -12,7 +12,7 @@ from timm_sattn import hardware
 from timm_sattn.data.credits import credit_of
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.errors import SattnError
-from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.scoring import score_samples
 from timm_sattn.models import catalogue
 from timm_sattn.models.delta import apply_delta, backbone_checksum, pack_delta
@@ -89,8 +89,7 @@ def zoo_pack(
         )
     delta = pack_delta(trained)
     loaded.module.load_state_dict(apply_delta(backbone, delta))
-    place = hardware.pick_device(device)
-    classifier = Classifier(folded(loaded.module, place), loaded.config, place)
+    classifier = Classifier.of(loaded.module, loaded.config, hardware.pick_device(device))
     scores = score_samples(classifier, dataset.test, "test").scores
     entry = replace(
         entry,

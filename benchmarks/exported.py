@@ -39,10 +39,8 @@ def main() -> None:
             for name, file in files.items():
                 for runtime, start in FILE_RUNTIMES.items():
                     work[f"{name} {runtime}"] = partial(start(file), images)
-            report(
-                f"batch {batch}, {loaded.preprocessing.size}, {allocator} allocator",
-                interleave(work, args.rounds),
-            )
+            title = f"batch {batch}, {loaded.preprocessing.size}, {allocator} allocator"
+            report(title, interleave(work, args.rounds))
         for name in ("fp32", "int8"):
             scores = timm_sattn.evaluate(files[name], args.data)
             print(f"{name}: top-1 {scores.top1:.2f} on {scores.n} {scores.split} images")

@@ -51,7 +51,7 @@ def right(seeds: list[dict]) -> np.ndarray:
 
 
 def cell(seeds: list[dict] | None) -> str:
-    """The data set's own metric. One seed gets top-1's 95% interval, and several their deviation."""
+    """The data set's own metric. Beside it, top-1's 95% interval and the seeds' deviation."""
     if not seeds:
         return "not run"
     metric = credit_of(seeds[0]["data"]["name"]).metric

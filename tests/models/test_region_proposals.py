@@ -66,8 +66,5 @@ def test_the_region_finds_the_patch_and_the_model_beats_its_backbone(
         (model(images).argmax(1) == targets).float().mean(),
         found(centres.roll(1, 0)),
     )
-    print(
-        f"{method}: found {found(centres):.2f}, chance {chance:.2f}, {accuracy:.2f} against {plain_accuracy:.2f}"
-    )
     assert 1 - found(centres) < (1 - chance) / 5
     assert accuracy > plain_accuracy

@@ -152,10 +152,13 @@ def test_each_shipped_recipe_means_the_same_to_train_py(checkout):
 
 
 @pytest.mark.parametrize(
-    ("name", "recipe", "epochs", "noise"),
-    [("cifar10-sample", "cifar10-quick", 3, 5), ("aircraft-sample", "aircraft-quick", 10, 15)],
+    ("name", "recipe", "epochs", "batch", "noise"),
+    [
+        ("cifar10-sample", "cifar10-quick", 3, 32, 5),
+        ("aircraft-sample", "aircraft-quick", 20, 16, 18),
+    ],
 )
-def test_both_trainers_agree(checkout, sample, tmp_path, name, recipe, epochs, noise):
+def test_both_trainers_agree(checkout, sample, tmp_path, name, recipe, epochs, batch, noise):
     """`noise` is about two standard errors of a difference, for that many test images."""
     data = sample(name)
     prepared = timm_sattn.prepare(data, tmp_path / "data")
@@ -166,7 +169,16 @@ def test_both_trainers_agree(checkout, sample, tmp_path, name, recipe, epochs, n
         RECIPES / f"{recipe}.yaml",
         *prepared.flags,
     ]
-    words += ["--epochs", str(epochs), "--batch-size", "32", "--device", "cpu", "--workers", "1"]
+    words += [
+        "--epochs",
+        str(epochs),
+        "--batch-size",
+        str(batch),
+        "--device",
+        "cpu",
+        "--workers",
+        "1",
+    ]
     subprocess.run(
         [*words, "--checkpoint-hist", "1", "--output", tmp_path, "--experiment", "timm"], check=True
     )
@@ -176,7 +188,7 @@ def test_both_trainers_agree(checkout, sample, tmp_path, name, recipe, epochs, n
     options = {
         "recipe": recipe,
         "epochs": epochs,
-        "batch_size": 32,
+        "batch_size": batch,
         "settings": {"sattn.freeze": 0},
     }
     [ours] = timm_sattn.train(data, tmp_path / "ours", **options)

@@ -18,7 +18,7 @@ from timm_sattn.storage.model_folder import load_model
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("data")
+    parser.add_argument("data", help="what the model was trained on")
     parser.add_argument("--compile", action="store_true", help="also the unfolded model, compiled")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
@@ -41,9 +41,10 @@ def main() -> None:
                     work[f"{name} {runtime}"] = partial(start(file), images)
             title = f"batch {batch}, {loaded.preprocessing.size}, {allocator} allocator"
             report(title, interleave(work, args.rounds))
-        for name in ("fp32", "int8"):
-            scores = timm_sattn.evaluate(files[name], args.data)
-            print(f"{name}: top-1 {scores.top1:.2f} on {scores.n} {scores.split} images")
+        recorded = loaded.config["timm_sattn"].get("metrics", {}).get("test")
+        full = recorded["top1"] if recorded else timm_sattn.evaluate(files["fp32"], args.data).top1
+        small = timm_sattn.evaluate(files["int8"], args.data)
+        print(f"top-1 on {small.n} {small.split} images: fp32 {full:.2f}, int8 {small.top1:.2f}")
 
 
 if __name__ == "__main__":

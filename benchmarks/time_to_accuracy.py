@@ -88,7 +88,10 @@ def main() -> None:
                     )
                 best[name] = min(best[name], seconds)
             baseline = min(seconds for name, seconds in best.items() if name.startswith("timm"))
-            cells = (f"{name} {s:.1f} s ({baseline / s:.2f}x)" for name, s in best.items())
+            cells = (
+                f"{name} {s:.1f} s ({baseline / s:.2f}x)" if s < math.inf else f"{name} not reached"
+                for name, s in best.items()
+            )
             print(f"To {args.target}%, seed {seed}: {', '.join(cells)}", flush=True)
 
 

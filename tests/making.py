@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 import timm_sattn
-from timm_sattn.layers import Gate
+from timm_sattn.layers import CbamGate, Gate
 
 #: Model arguments for a ResNet that trains in a second.
 TINY = {"layers": [1, 1, 1, 1], "channels": [8, 8, 8, 8]}
@@ -66,7 +66,7 @@ def stirred(model):
             module.running_var.uniform_(0.7, 1.5)
         elif isinstance(module, Gate):
             for parameter in module.parameters():
-                parameter.normal_(0, 0.2)
+                parameter.normal_(0, 2 if isinstance(module, CbamGate) else 0.2)
     return model.eval()
 
 

@@ -28,11 +28,14 @@ def eca(gate, x):
 
 def cbam(gate, x):
     def mlp(z):
-        return gate.fc.weight @ (gate.hidden.weight @ z).relu()
+        return gate.fc.weight @ (gate.hidden.weight @ z).relu() / 64
 
     x = x * (mlp(x.mean((1, 2))) + mlp(x.amax((1, 2)))).sigmoid()[:, None, None]
     return (
-        x * F.conv2d(torch.stack([x.mean(0), x.amax(0)]), gate.spatial.weight, padding=3).sigmoid()
+        x
+        * F.conv2d(
+            torch.stack([x.mean(0), x.amax(0)]), gate.spatial.weight / 64, padding=3
+        ).sigmoid()
     )
 
 

@@ -13,6 +13,11 @@ from timm_sattn.layers.gate import Gate, mean_over
 torch.fx.wrap("mean_over")
 
 
+# Both halves sum many large maxima. Unscaled, a few steps at the backbone's learning rate saturate
+# their sigmoids. A constant before a linear layer changes how fast it learns, not what it can.
+_SCALE = 1 / 64
+
+
 class _ZeroConv(nn.Conv2d):
     def zero_init_last(self) -> None:
         """timm calls this after it has filled every convolution with noise."""
@@ -24,6 +29,7 @@ class CbamGate(Gate):
 
     def __init__(self, channels: int, reduction: int = 16, **factory: Any) -> None:
         super().__init__()
+        self.scale = _SCALE
         width = max(1, channels // reduction)
         self.hidden = nn.Linear(channels, width, bias=False, **factory)
         self.fc = nn.Linear(width, channels, bias=False, **factory)
@@ -40,12 +46,13 @@ class CbamGate(Gate):
 
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         peak = self._peak(x.permute(0, 2, 3, 1).flatten(1, 2), 1)
-        return self.fc(self.hidden(mean).relu() + self.hidden(peak).relu()).sigmoid()
+        hidden = self.hidden(mean).relu() + self.hidden(peak).relu()
+        return self.fc(hidden * self.scale).sigmoid()
 
     def spatial_weights(self, x: Tensor) -> Tensor:
         """The factor for each position: (N, C, H, W) -> (N, 1, H, W)."""
         summary = torch.stack([mean_over(x, [1]), self._peak(x.permute(0, 2, 3, 1), 3)], dim=1)
-        return self.spatial(summary).sigmoid()
+        return self.spatial(summary * self.scale).sigmoid()
 
     def attend(self, x: Tensor, mean: Tensor) -> Tensor:
         x = x * self.channel_weights(x, mean)[:, :, None, None]

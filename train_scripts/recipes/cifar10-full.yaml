@@ -8,7 +8,7 @@ img_size: 160
 crop_pct: 1.0
 interpolation: bicubic
 
-epochs: 7
+epochs: 6
 batch_size: 192
 opt: adamw
 lr: 0.003

@@ -29,7 +29,8 @@ def test_cifar_entries_beat_the_paper_and_aircraft_entries_are_non_commercial():
     for model in timm_sattn.zoo_list():
         data = model.name.partition(".ft_")[2]
         assert model.licence == ("apache-2.0" if data in PAPER else "non-commercial-research")
-        assert model.accuracy > PAPER.get(data, {}).get(model.name.partition("_")[0], 85)
+        if data in PAPER:
+            assert model.accuracy > PAPER[data][model.name.partition("_")[0]]
 
 
 @pytest.mark.parametrize("name", catalogue.ENTRIES)

@@ -16,6 +16,9 @@ from timm_sattn.errors import SattnError, first_line
 from timm_sattn.inference.onnx_runtime import CONFIG_KEY, INPUT, OUTPUT, onnx_module
 from timm_sattn.storage.model_config import Config
 
+#: The first residual sum, if a graph has one, comes within this many nodes.
+_FIRST_BLOCK_NODES = 48
+
 
 @contextmanager
 def _quiet() -> Iterator[None]:
@@ -82,11 +85,15 @@ def quantize(source: Path, file: Path, images: Tensor) -> None:
     otherwise set it. Weights keep 7 bits, since 8 overflow on processors without VNNI.
     """
     tools = onnx_module("onnxruntime.quantization")
+    # The stem and the first block cause over half of the error, and stay in float.
+    first = onnx_module("onnx").load(source).graph.node[:_FIRST_BLOCK_NODES]
+    end = next((at for at, node in enumerate(first) if node.op_type == "Add"), 0)
     with _quiet():
         tools.quantize_static(
             source,
             file,
             _Batches(images),
+            nodes_to_exclude=[node.name for node in first[: end + 2]],
             per_channel=True,
             reduce_range=True,
             activation_type=tools.QuantType.QUInt8,

@@ -43,6 +43,12 @@ def test_reduced_decoding_keeps_the_size_asked_for(tmp_path):
     assert pixels(tmp_path / "a.jpg", at_least=(50, 390)).shape == (100, 400, 3)
 
 
+@pytest.mark.parametrize(("width", "reduced"), [(800, 100), (802, 401), (801, 801)])
+def test_aligned_decoding_divides_the_sides_exactly(tmp_path, width, reduced):
+    picture(0, (width, 400)).save(tmp_path / "a.jpg")
+    assert pixels(tmp_path / "a.jpg", at_least=(8, 8), aligned=True).shape[1] == reduced
+
+
 @pytest.mark.parametrize(
     ("name", "kind"), [("a.png", "<u2"), ("a.tif", "<u2"), ("a.tif", ">u2"), ("a.pgm", "<u2")]
 )

@@ -1,5 +1,6 @@
 """The one way from a file to pixels: upright, 8-bit RGB, on white."""
 
+import math
 import shutil
 from dataclasses import dataclass
 from importlib import import_module
@@ -46,8 +47,13 @@ class Sample:
     banner: int = 0
 
 
-def read_image(sample: Sample, at_least: tuple[int, int] | None = None) -> Image.Image:
-    """Decode an image. With `at_least`, a JPEG may come smaller, down to that height and width."""
+def read_image(
+    sample: Sample, at_least: tuple[int, int] | None = None, aligned: bool = False
+) -> Image.Image:
+    """Decode an image. With `at_least`, a JPEG may come smaller, down to that height and width.
+
+    If `aligned`, only by a factor that divides its sides, so that no part of it shifts.
+    """
     if isinstance(sample.source, np.ndarray):
         return Image.fromarray(sample.source).convert("RGB")
     try:
@@ -57,7 +63,11 @@ def read_image(sample: Sample, at_least: tuple[int, int] | None = None) -> Image
                 raise Image.DecompressionBombError
             if at_least:
                 sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-                image.draft(None, at_least if sideways else at_least[::-1])
+                least_width, least_height = at_least if sideways else at_least[::-1]
+                most = math.gcd(width, height, sample.banner, 8) if aligned else 8
+                image.draft(
+                    None, (max(least_width, width // most), max(least_height, height // most))
+                )
             banner = -(-sample.banner * image.height // height)
             image.load()
             ImageOps.exif_transpose(image, in_place=True)

@@ -45,10 +45,11 @@ class Preprocessing:
         """What the model sees of an image, by timm's own evaluation transform: (H, W, 3) uint8.
 
         With a `margin`, a large JPEG may be decoded at down to that many times the needed size.
+        A margin of 1 is for training, where it does not matter if the picture shifts a little.
         """
         height, width = (math.ceil(side * (margin or 0) / self.crop_pct) for side in self.size)
         at_least = (height, width) if margin else None
-        image = read_image(sample, at_least)
+        image = read_image(sample, at_least, aligned=margin != 1)
         if self.input_size[0] == 1:
             image = image.convert("L").convert("RGB")
         return np.asarray(_resize_and_crop(self)(image))

@@ -127,7 +127,7 @@ def _explain_model(model: str | Path, request: _Request) -> tuple[Maps, Columns]
 
 def _attention_cells(gates: Attention | None, row: int, seen: Image.Image) -> dict[str, Cell]:
     def span(factors: np.ndarray) -> str:
-        return f"×{factors.min():.2f} (blue) to ×{factors.max():.2f} (red)"
+        return f"×{factors.min():.2f} to ×{factors.max():.2f}, red above 1"
 
     if gates is None:
         return {}

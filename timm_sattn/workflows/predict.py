@@ -10,7 +10,7 @@ from timm_sattn.errors import SattnError
 from timm_sattn.workflows.opening import open_classifier
 
 #: A large JPEG is decoded at no less than this many times the model's size.
-MARGIN = 2
+MARGIN = 3
 
 
 @dataclass(frozen=True)

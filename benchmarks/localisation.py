@@ -63,7 +63,8 @@ def main() -> None:
     blob = centred_blob(*preprocessing.size)
     rows["a centred blob"] = [measure(blob, mask) for mask in masks]
     means = {
-        name: (100 * np.mean(values, axis=0)).round(1).tolist() for name, values in rows.items()
+        name: (100 * np.mean(values, axis=0, dtype=float)).round(1).tolist()
+        for name, values in rows.items()
     }
     record = {
         "data": dataset.name,

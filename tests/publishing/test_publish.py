@@ -114,7 +114,7 @@ def test_only_the_model_and_the_users_notes_travel(run, tmp_path):
 
 
 def test_the_zoo_is_published_as_full_weights(tmp_path, monkeypatch):
-    names = ["cbam_resnet50.ft_aircraft20", "eca_resnet50.ft_cifar10"]
+    names = ["cbam_resnet50.ft_aircraft20", "streamlined_resnet50.ft_cifar10"]
     monkeypatch.setattr(catalogue, "ENTRIES", {name: catalogue.ENTRIES[name] for name in names})
     assert timm_sattn.zoo_publish("alice", dry_run=tmp_path) == [
         str(tmp_path / name) for name in names

@@ -40,7 +40,7 @@ def write_onnx(model: nn.Module, config: Config, file: Path) -> None:
         with _quiet():
             program = torch.onnx.export(
                 # Channels-last strides would leave index arithmetic in the graph.
-                deepcopy(model).to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
+                deepcopy(model).to(memory_format=torch.contiguous_format),
                 (example,),
                 input_names=[INPUT],
                 output_names=[OUTPUT],

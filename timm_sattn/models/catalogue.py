@@ -39,7 +39,8 @@ class Entry:
     def pretrained_cfg(self) -> PretrainedCfg:
         fields = self.config["pretrained_cfg"] | {"label_names": self.config["label_names"]}
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-        return PretrainedCfg(**fields, hf_hub_id=self.hub_id)
+        pool_size = tuple(-(-side // 32) for side in fields["input_size"][1:])
+        return PretrainedCfg(**{"pool_size": pool_size, **fields}, hf_hub_id=self.hub_id)
 
     def weights(self, backbone: StateDict) -> StateDict:
         """The backbone plus the delta, after both have passed their checksums."""

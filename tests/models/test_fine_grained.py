@@ -129,6 +129,11 @@ def test_untrained_heads_never_predict(data):
         timm_sattn.predict("bilinear_cbam_resnet50", data / "test/red/0.png")
 
 
+def test_the_bilinear_streams_are_rectified():
+    model = timm.create_model(METHODS[0], backbone="resnet18", num_classes=0)
+    assert model(IMAGES).min() == 0
+
+
 def test_two_streams_with_vgg_and_cbam():
     options = {
         "backbone": "resnet18",

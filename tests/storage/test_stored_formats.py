@@ -1,5 +1,6 @@
 """What users stored with a release opens in every later one. Never write `format-1/` again."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def test_a_model_folder_gives_the_figures_that_it_recorded(data, tmp_path):
     assert f"| test | 15 | {recorded.top1:.2f}" in (tmp_path / "README.md").read_text(
         encoding="utf-8"
     )
+
+
+def test_a_bilinear_model_without_a_relu_gives_the_figures_that_it_recorded(data):
+    folder = STORED / "linear-bilinear"
+    recorded = json.loads((folder / "config.json").read_bytes())["timm_sattn"]["metrics"]["test"]
+    assert timm_sattn.evaluate(folder, data).loss == pytest.approx(recorded["loss"], abs=1e-4)
 
 
 def test_a_run_folder_gives_its_report_and_its_recipe(data, tmp_path):

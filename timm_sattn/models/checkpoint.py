@@ -7,6 +7,9 @@ from timm_sattn.layers import Gate
 from timm_sattn.models import catalogue
 from timm_sattn.models.low_rank import StateDict, merged_state
 
+# Buffers that their modules fill in when a checkpoint lacks them.
+_OPTIONAL = (".num_batches_tracked", ".slope")
+
 
 def adapt_checkpoint(state: StateDict, model: nn.Module) -> StateDict:
     """timm's `pretrained_filter_fn`.
@@ -41,7 +44,7 @@ def check_keys(state: StateDict, model: nn.Module, head: str) -> StateDict:
     """timm stops checking keys once `num_classes` changes, so the backbone is checked here."""
 
     def backbone(keys: StateDict) -> set[str]:
-        return {k for k in keys if not k.startswith(head) and "num_batches_tracked" not in k}
+        return {k for k in keys if not k.startswith(head) and not k.endswith(_OPTIONAL)}
 
     found, wanted = backbone(state), backbone(model.state_dict())
     faults = {"missing": wanted - found, "unexpected": found - wanted}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -12,6 +13,26 @@ from timm_sattn.models.fine_grained.wrapper import Wrapper
 
 # Features of length 1 would need a far higher learning rate for the head than for the backbone.
 _GAIN = 16
+
+
+class _Rectifier(nn.Module):
+    """A ReLU. Without one, a product cannot tell two present features from two absent ones.
+
+    Weights stored without a `slope` were trained without it, and load with a slope of 1.
+    """
+
+    slope: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("slope", torch.zeros(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.prelu(x, self.slope.to(x.dtype))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        state.setdefault(f"{prefix}slope", torch.ones(1))
+        super()._load_from_state_dict(state, prefix, *args)
 
 
 class BilinearCnn(Wrapper):
@@ -34,6 +55,7 @@ class BilinearCnn(Wrapper):
                 CbamGate(stream.num_features) if cbam else nn.Identity(),
                 nn.Conv2d(stream.num_features, width, 1, bias=False),
                 nn.BatchNorm2d(width),
+                _Rectifier(),
             )
             for stream in self.backbones
         )

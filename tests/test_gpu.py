@@ -49,6 +49,15 @@ def test_a_run_learns_and_scores_the_same_on_a_cpu(data, tmp_path, settings):
     assert result.probs[0] == pytest.approx(float(expected), abs=1e-4)
 
 
+@pytest.mark.parametrize("method", ["bilinear", "racnn", "barm", "multigrain"])
+def test_a_fine_grained_model_learns_and_scores_the_same_on_a_cpu(method, data, tmp_path):
+    settings, name = {"epochs": 12, "img_size": 64}, f"{method}_streamlined_resnet50"
+    run = train_tiny(data, tmp_path, settings, model=name, device="cuda")
+    assert run.scores.top1 > 80
+    on_cpu = timm_sattn.evaluate(run.model, data, device="cpu")
+    assert (on_cpu.top1, on_cpu.loss) == (run.scores.top1, pytest.approx(run.scores.loss, abs=1e-3))
+
+
 def test_a_run_begun_on_a_gpu_resumes(data, tmp_path, monkeypatch):
     save = Checkpoints.save
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from timm.utils import reparameterize_model
@@ -39,11 +39,11 @@ class Classifier:
         assert isinstance(self.forward, nn.Module)
         return self.forward
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         return labels_of(self.config)
 
-    @property
+    @cached_property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing.of(self.config["pretrained_cfg"])
 

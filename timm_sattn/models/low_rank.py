@@ -1,6 +1,8 @@
 """Low-rank fine-tuning: a ResNet's large weights are trained as `W0 + A B`, with `W0` frozen."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +47,11 @@ def add_factors(model: nn.Module, rank: int) -> None:
         factors = _Factors(layer.weight, rank // 2 if ".se." in name else rank)
         layer.weight.requires_grad_(False)
         parametrize.register_parametrization(layer, "weight", factors)
+
+
+def without_rank(model_args: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of the ordinary model that a low-rank one merges into."""
+    return {key: value for key, value in model_args.items() if key != "rank"}
 
 
 def merge_factors(model: nn.Module) -> None:

@@ -10,7 +10,7 @@ from torch import nn
 from timm_sattn.console import note
 from timm_sattn.data.dataset import Dataset, class_order
 from timm_sattn.errors import some
-from timm_sattn.models.low_rank import add_factors
+from timm_sattn.models.low_rank import add_factors, without_rank
 from timm_sattn.storage.model_folder import LoadedModel, labels_of, load_model
 from timm_sattn.training.recipe import Recipe
 
@@ -19,7 +19,7 @@ def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, A
     """The recipe's model with a head for the data, and the arguments that rebuild it."""
     random_seed(recipe.seed)
     labels = dataset.classes
-    args = {key: value for key, value in recipe.model_kwargs.items() if key != "rank"}
+    args = without_rank(recipe.model_kwargs)
     if "gate" in args and timm.is_model(recipe.model) and "streamlined" not in recipe.model:
         note(f"{recipe.model} has no Streamlined gate, so gate={args.pop('gate')} does not apply.")
     if recipe.input_size and recipe.input_size[0] != 3:

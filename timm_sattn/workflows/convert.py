@@ -16,7 +16,13 @@ from timm_sattn.errors import SattnError, first_line, some
 from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.scoring import score_samples
 from timm_sattn.metrics import Scores
-from timm_sattn.models.low_rank import StateDict, is_factored, merged_state, split_state
+from timm_sattn.models.low_rank import (
+    StateDict,
+    is_factored,
+    merged_state,
+    split_state,
+    without_rank,
+)
 from timm_sattn.storage.atomic import require_empty, write_tensors
 from timm_sattn.storage.card import render_card
 from timm_sattn.storage.model_config import describe_data, new_config, with_scores
@@ -50,7 +56,7 @@ def convert(
     labels = _labels(args, dataset, Path(data))
     note("Took the EMA weights." if saved.ema else "Took the plain weights: there are no EMA ones.")
 
-    model_args = {key: value for key, value in args["model_kwargs"].items() if key != "rank"}
+    model_args = without_rank(args["model_kwargs"])
     channels = args.get("in_chans") or (args.get("input_size") or [3])[0]
     model_args |= {"global_pool": args["gp"]} if args.get("gp") else {}
     model_args |= {"in_chans": channels} if channels != 3 else {}

@@ -32,14 +32,16 @@ DATA = ("cifar10", "cifar100", "aircraft20", "aircraft")
 BASELINE, ATTENTION = "resnet50", ("cbam_resnet50", "eca_resnet50", "streamlined_resnet50")
 
 
+def read_folder(folder: Path) -> dict[str, dict]:
+    return {file.stem: json.loads(file.read_bytes()) for file in sorted(folder.glob("*.json"))}
+
+
 def read_records() -> dict[tuple[str, str, str], list[dict]]:
     """The seeds of each recipe, data set and model."""
     records = defaultdict(list)
-    for file in sorted((ZOO / "records").glob("*.json")):
-        record = json.loads(file.read_bytes())
-        records[record["recipe_name"], record["data"]["name"], record["recipe"]["model"]].append(
-            record
-        )
+    for record in read_folder(ZOO / "records").values():
+        key = record["recipe_name"], record["data"]["name"], record["recipe"]["model"]
+        records[key].append(record)
     return dict(records)
 
 
@@ -85,7 +87,8 @@ def render() -> str:
         entries=ENTRIES,
         records=records,
         recipes=[name for name in ("full", "quick") if any(key[0] == name for key in records)],
-        measured={file.stem: json.loads(file.read_bytes()) for file in ZOO.glob("*.json")},
+        measured=read_folder(ZOO),
+        fine_grained=read_folder(ZOO / "fine_grained"),
         paper=PAPER,
         data_sets=DATA,
         credit=credit_of,

@@ -19,9 +19,8 @@ PAPER = {
 
 
 def test_the_tags_are_registered_and_within_40_megabytes():
-    models = [f"{gate}_resnet50" for gate in ("streamlined", "cbam")]
+    models = [f"{gate}_resnet50" for gate in ("streamlined", "cbam", "eca")]
     tags = {f"{m}.ft_{data}" for m in models for data in ("cifar10", "cifar100", "aircraft20")}
-    tags.add("eca_resnet50.ft_aircraft20")
     assert {model.name for model in timm_sattn.zoo_list()} == tags <= set(timm.list_pretrained())
     assert sum(entry.delta_path.stat().st_size for entry in catalogue.ENTRIES.values()) < 40e6
 

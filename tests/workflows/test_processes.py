@@ -54,23 +54,15 @@ def test_a_killed_run_ends_as_the_unbroken_one(data, tmp_path):
     """TIMM_SATTN_KILLS sets the number of runs to kill, each at a random moment of its own."""
     words = [sys.executable, *train_words(tmp_path, data, EAGER_SAVER, RANDOM)]
 
-    def started(out):
-        child = subprocess.Popen(
-            [*words, out], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
-        )
-        next(line for line in child.stderr if line.startswith("Training"))
-        return child
-
-    with started(tmp_path / "unbroken") as child:
-        begin = time.monotonic()
-        next(line for line in child.stderr if line.startswith("Epoch 12"))
-        seconds = time.monotonic() - begin
-        child.communicate()
+    subprocess.run([*words, tmp_path / "unbroken"], capture_output=True, check=True)
     chance, resumed = random.Random(0), 0
     for attempt in range(int(os.environ.get("TIMM_SATTN_KILLS", 2))):
         out = tmp_path / f"killed{attempt}"
-        with started(out) as child:
-            time.sleep(chance.uniform(0.05, 1.05) * seconds * 0.95)
+        # By the run's own progress, since a cold start makes the unbroken run a poor clock.
+        mark = f"Epoch {chance.randint(1, RANDOM['epochs'])}/"
+        with subprocess.Popen([*words, out], stderr=subprocess.PIPE, text=True) as child:
+            next(line for line in child.stderr if line.startswith(mark))
+            time.sleep(chance.uniform(0, 0.1))
             child.kill()
         again = subprocess.run([*words, out], capture_output=True, text=True, check=True)
         resumed += "Resuming at step" in again.stderr

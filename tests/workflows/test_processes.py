@@ -12,7 +12,9 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from tests.making import QUICK, class_folders, command
+import timm_sattn
+from tests.making import QUICK, class_folders, command, train_tiny
+from timm_sattn.storage.atomic import written_aside
 from timm_sattn.storage.run_folder import read_run
 
 # Saves at every third step, so that kills also land in mid-epoch and in mid-save.
@@ -69,6 +71,14 @@ def test_a_killed_run_ends_as_the_unbroken_one(data, tmp_path):
         assert outcome(out) == outcome(tmp_path / "unbroken")
     print(f"{resumed} runs went on from a checkpoint")
     assert resumed
+
+
+def test_a_half_written_record_is_not_taken_for_a_run(data, tmp_path):
+    run = train_tiny(data, tmp_path)
+    with written_aside(tmp_path / "run.json") as aside:
+        aside.write_text("{")
+        assert train_tiny(data, tmp_path).scores == run.scores
+        assert len(timm_sattn.compare(tmp_path).groups) == 1
 
 
 WATCHED = """

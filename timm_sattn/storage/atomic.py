@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from timm_sattn.errors import SattnError, first_line
 
 
-def _scratch(path: Path) -> Path:
+def scratch_of(path: Path) -> Path:
     """A folder that exists may be a mount point or the working directory, so it stays in place."""
     return (path if path.is_dir() else path.parent) / f".{path.name}.partial"
 
@@ -24,7 +24,7 @@ def _scratch(path: Path) -> Path:
 def written_aside(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or a folder to, which then takes the place of `path`."""
     path = path.resolve()
-    scratch = _scratch(path)
+    scratch = scratch_of(path)
     aside = scratch / path.name
     try:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -49,7 +49,7 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 def require_empty(folder: Path) -> None:
     place = folder.resolve()
-    if place.exists() and (place.is_file() or set(place.iterdir()) - {_scratch(place)}):
+    if place.exists() and (place.is_file() or set(place.iterdir()) - {scratch_of(place)}):
         raise SattnError(f"{folder} exists and is not empty. Choose a new folder.")
 
 

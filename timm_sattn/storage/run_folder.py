@@ -11,7 +11,7 @@ import yaml
 
 from timm_sattn.errors import SattnError, some
 from timm_sattn.metrics import Scores
-from timm_sattn.storage.atomic import write_bytes, write_json
+from timm_sattn.storage.atomic import scratch_of, write_bytes, write_json
 from timm_sattn.storage.model_config import FORMAT, check_format
 
 RECORD, RECIPE, HISTORY, MODEL = "run.json", "recipe.yaml", "metrics.csv", "model"
@@ -88,8 +88,9 @@ def read_run(folder: Path) -> Run:
 
 
 def runs_below(folder: Path) -> list[Run]:
-    """The runs of a command with several models or seeds."""
-    return [read_run(record.parent) for record in sorted(folder.glob(f"*/{RECORD}"))]
+    """The runs of a command with several models or seeds. A half-written record is none."""
+    folders = {record.parent for record in folder.glob(f"*/{RECORD}")}
+    return [read_run(run) for run in sorted(folders - {scratch_of(folder / RECORD)})]
 
 
 def differences(run: Run, request: dict[str, Any], data: dict[str, Any]) -> list[str]:

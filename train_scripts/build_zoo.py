@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import timm_sattn
+from timm_sattn import hardware
 from timm_sattn.data.credits import credit_of
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.resources import ZOO
@@ -71,6 +72,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--zoo", type=Path, default=ZOO)
     args = parser.parse_args()
+    hardware.keep_freed_memory()  # As the command does.
     not_run = []
     seeds = range(FIRST_SEED, FIRST_SEED + args.seeds)
     for seed, data, model in itertools.product(seeds, args.data, args.models):

@@ -41,15 +41,17 @@ class Preprocessing:
         """Height and width."""
         return self.input_size[1:]
 
-    def pixels(self, sample: Sample, margin: float | None = None) -> np.ndarray:
+    def pixels(
+        self, sample: Sample, margin: float | None = None, aligned: bool = True
+    ) -> np.ndarray:
         """What the model sees of an image, by timm's own evaluation transform: (H, W, 3) uint8.
 
         With a `margin`, a large JPEG may be decoded at down to that many times the needed size.
-        A margin of 1 is for training, where it does not matter if the picture shifts a little.
+        Unless it must stay `aligned`, the picture may then shift a little.
         """
         height, width = (math.ceil(side * (margin or 0) / self.crop_pct) for side in self.size)
         at_least = (height, width) if margin else None
-        image = read_image(sample, at_least, aligned=margin != 1)
+        image = read_image(sample, at_least, aligned)
         if self.input_size[0] == 1:
             image = image.convert("L").convert("RGB")
         return np.asarray(_resize_and_crop(self)(image))

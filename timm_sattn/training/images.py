@@ -66,7 +66,7 @@ def load_images(
 ) -> tuple[Dataset, Images, Images]:
     """Read every image of every split. Returns the readable part, and its train and val images."""
     stored = _stored_form(recipe, preprocessing, sizes)
-    decode = partial(stored.pixels, margin=1)
+    decode = partial(stored.pixels, margin=1, aligned=False)
     train = _scan(dataset.train, decode, stored.size, device, keep=True)
     rest = _scan([*dataset.val, *dataset.test], decode, stored.size, device, keep=False)
     errors = train.errors | rest.errors

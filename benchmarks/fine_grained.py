@@ -27,7 +27,7 @@ from timm_sattn.training.start import limit_training, load_start
 from timm_sattn.training.step import Stepper
 
 METHODS = ["bilinear", "racnn", "barm", "multigrain"]
-SPEEDS, MEMORY = "speeds.json", "peak-memory.json"
+MEMORY = "peak-memory.json"
 
 
 def contenders(args: argparse.Namespace) -> dict[str, dict]:
@@ -40,7 +40,7 @@ def contenders(args: argparse.Namespace) -> dict[str, dict]:
     return {"plain": plain} | methods | larger
 
 
-def time_steps(args: argparse.Namespace) -> None:
+def time_steps(args: argparse.Namespace) -> dict[str, dict[str, float]]:
     """Images a second, side by side, for a training step and for a forward pass."""
     device, dataset = hardware.pick_device(), open_dataset(args.data)
     steppers, batches = {}, {}
@@ -63,8 +63,7 @@ def time_steps(args: argparse.Namespace) -> None:
     for stepper in steppers.values():
         stepper.model.eval()
     seconds["predicting"] = interleave({n: partial(predict, n) for n in batches}, args.rounds)
-    speeds = {n: {work: len(targets) / s[n] for work, s in seconds.items()} for n in batches}
-    write_json(args.runs / SPEEDS, speeds)
+    return {n: {work: len(targets) / s[n] for work, s in seconds.items()} for n in batches}
 
 
 def train(args: argparse.Namespace, name: str, seed: int) -> None:
@@ -79,7 +78,7 @@ def train(args: argparse.Namespace, name: str, seed: int) -> None:
 
 def write_record(args: argparse.Namespace) -> None:
     rows = {}
-    for name, speeds in json.loads((args.runs / SPEEDS).read_bytes()).items():
+    for name, speeds in time_steps(args).items():
         runs = [read_run(file.parent) for file in sorted(args.runs.glob(f"{name}-seed*/{MEMORY}"))]
         run = runs[0]
         rows[name] = speeds | {
@@ -114,8 +113,6 @@ def main() -> None:
             for name in contenders(args):
                 if not (args.runs / f"{name}-seed{seed}" / MEMORY).exists():
                     pool.submit(train, args, name, seed).result()
-    if not (args.runs / SPEEDS).exists():
-        time_steps(args)
     write_record(args)
 
 

@@ -33,6 +33,12 @@ def test_cifar_entries_beat_the_paper_and_aircraft_entries_are_non_commercial():
             assert model.accuracy > PAPER[data][model.name.partition("_")[0]]
 
 
+@pytest.mark.parametrize(("data", "floor"), [("cifar10", 95), ("cifar100", 80), ("aircraft20", 85)])
+def test_streamlined_entries_reach_their_floors(data, floor):
+    accuracies = {model.name: model.accuracy for model in timm_sattn.zoo_list()}
+    assert accuracies[f"streamlined_resnet50.ft_{data}"] >= floor
+
+
 @pytest.mark.parametrize("name", catalogue.ENTRIES)
 @torch.no_grad()
 def test_flat_and_noisy_images_give_ordinary_logits(name):

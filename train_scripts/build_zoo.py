@@ -25,7 +25,7 @@ from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_json
 from timm_sattn.storage.predictions import read_predictions
 from timm_sattn.storage.run_folder import Run
-from timm_sattn.training.recipe_files import parse_settings
+from timm_sattn.training.recipe_files import find_recipe, parse_settings, read_recipe
 
 SHIPPED = ["streamlined_resnet50", "cbam_resnet50", "eca_resnet50"]
 MODELS = [*SHIPPED, "resnet18", "resnet34", "resnet50"]
@@ -44,12 +44,15 @@ def write_record(run: Run, recipe: str, zoo: Path) -> None:
 
 def build_cell(data: str, model: str, seed: int, args: argparse.Namespace) -> None:
     name = open_dataset(data).name
+    recipe = find_recipe(f"{credit_of(name).family}-{args.recipe}")
+    # If the recipe names its backbone's weights, every model starts from the same kind.
+    _, dot, tag = read_recipe(recipe, {}).model.partition(".")
     low_rank = {"model_kwargs.rank": 32} if args.recipe == "full" else {}
     [run] = timm_sattn.train(
         data,
         args.runs / f"{name}-{args.recipe}-{model}-seed{seed}",
-        model=model,
-        recipe=f"{credit_of(name).family}-{args.recipe}",
+        model=model if "." in model else model + dot + tag,
+        recipe=recipe,
         seed=seed,
         settings=low_rank | parse_settings(args.set),
     )

@@ -40,8 +40,8 @@ def read_records() -> dict[tuple[str, str, str], list[dict]]:
     """The seeds of each recipe, data set and model."""
     records = defaultdict(list)
     for record in read_folder(ZOO / "records").values():
-        key = record["recipe_name"], record["data"]["name"], record["recipe"]["model"]
-        records[key].append(record)
+        model = record["recipe"]["model"].partition(".")[0]
+        records[record["recipe_name"], record["data"]["name"], model].append(record)
     return dict(records)
 
 

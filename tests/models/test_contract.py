@@ -19,7 +19,8 @@ def tiny(name, **options):
 
 
 def test_it_is_listed_with_weights(name):
-    assert f"{name}.a1_in1k" in timm.list_pretrained(f"{name}*")
+    assert {f"{name}.a1_in1k", f"{name}.tv_in1k"} <= set(timm.list_pretrained(f"{name}*"))
+    assert timm.get_pretrained_cfg(name).tag == "a1_in1k"
 
 
 def test_classes_and_channels(name):

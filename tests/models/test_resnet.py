@@ -43,12 +43,16 @@ def test_pretrained_is_the_plain_resnet_and_every_gate_learns(name):
     assert all(moves for key, moves in learning.items() if ".hidden." not in key)
 
 
-@pytest.mark.parametrize("depth", [101, 152])
-def test_deep_backbones_load_from_a_plain_checkpoint(depth, tmp_path):
+@pytest.mark.parametrize(("depth", "tag"), [(101, "a1_in1k"), (152, "a1_in1k"), (50, "tv_in1k")])
+def test_other_backbones_load_from_a_plain_checkpoint(depth, tag, tmp_path):
     narrow = {"channels": (8, 8, 8, 8)}
     plain = stirred(timm.create_model(f"resnet{depth}", **narrow))
-    model = from_file(f"streamlined_resnet{depth}", plain.state_dict(), tmp_path, **narrow).eval()
-    assert model.pretrained_cfg["hf_hub_id"] == f"timm/resnet{depth}.a1_in1k"
+    name = f"streamlined_resnet{depth}.{tag}"
+    model = from_file(name, plain.state_dict(), tmp_path, **narrow).eval()
+    assert model.pretrained_cfg["hf_hub_id"] == f"timm/resnet{depth}.{tag}"
+    assert (
+        model.pretrained_cfg["license"] == timm.get_pretrained_cfg(f"resnet{depth}.{tag}").license
+    )
     torch.testing.assert_close(model(IMAGES), plain(IMAGES), atol=1e-4, rtol=0)
 
 

@@ -72,5 +72,6 @@ def test_the_shipped_recipes(data, name):
     assert (
         (recipe.model_kwargs == {"gate": "paper"})
         == (recipe.sattn.patience == 12)
+        == recipe.model.endswith(".tv_in1k")
         == (name == "paper")
     )

@@ -19,6 +19,9 @@ from timm_sattn.models.bottleneck import GatedBottleneck
 from timm_sattn.models.checkpoint import adapt_checkpoint
 from timm_sattn.models.low_rank import add_factors
 
+#: The default, and torchvision's first weights, from which the Streamlined paper starts.
+IMAGENET_TAGS = ("a1_in1k", "tv_in1k")
+_DEPTHS = {"streamlined": (50, 101, 152), "cbam": (50,), "eca": (50,)}
 _STREAMLINED_GATES = {"bounded": StreamlinedGate, "paper": PaperGate}
 
 
@@ -44,22 +47,24 @@ def _streamlined(variant: str, pretrained: bool, gate: str = "bounded", **kwargs
     return _create(variant, _STREAMLINED_GATES[gate], pretrained, **kwargs)
 
 
-def _imagenet_cfg(depth: int, hub_id: str) -> PretrainedCfg:
-    plain = get_pretrained_cfg(f"resnet{depth}.a1_in1k")
+def _imagenet_cfg(depth: int, tag: str) -> PretrainedCfg:
+    plain = get_pretrained_cfg(f"resnet{depth}.{tag}")
     assert plain is not None
+    hub_id = f"timm/resnet{depth}.{tag}"
+    if catalogue.BACKBONE.startswith(f"{hub_id}@"):
+        hub_id = catalogue.BACKBONE
     description = f"timm's ResNet-{depth} with neutral gates: the plain network until fine-tuned."
     return replace(plain, url=None, hf_hub_id=hub_id, description=description)
 
 
 default_cfgs = generate_default_cfgs(
     {
-        "streamlined_resnet50.a1_in1k": _imagenet_cfg(50, catalogue.BACKBONE),
-        "streamlined_resnet101.a1_in1k": _imagenet_cfg(101, "timm/resnet101.a1_in1k"),
-        "streamlined_resnet152.a1_in1k": _imagenet_cfg(152, "timm/resnet152.a1_in1k"),
-        "cbam_resnet50.a1_in1k": _imagenet_cfg(50, catalogue.BACKBONE),
-        "eca_resnet50.a1_in1k": _imagenet_cfg(50, catalogue.BACKBONE),
-        **{name: entry.pretrained_cfg() for name, entry in catalogue.ENTRIES.items()},
+        f"{gate}_resnet{depth}.{tag}": _imagenet_cfg(depth, tag)
+        for gate, depths in _DEPTHS.items()
+        for depth in depths
+        for tag in IMAGENET_TAGS
     }
+    | {name: entry.pretrained_cfg() for name, entry in catalogue.ENTRIES.items()}
 )
 
 

@@ -17,6 +17,7 @@ from timm_sattn.inference.scoring import score_samples
 from timm_sattn.models import catalogue
 from timm_sattn.models.delta import apply_delta, backbone_checksum, pack_delta
 from timm_sattn.models.low_rank import StateDict, join_state
+from timm_sattn.models.resnet import IMAGENET_TAGS
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_bytes, write_json
 from timm_sattn.storage.model_config import with_scores
@@ -71,7 +72,7 @@ def zoo_pack(
     if not dataset.test:
         raise SattnError(f"{data} has no test split, and a zoo entry needs a test figure.")
     tag = tag or f"ft_{dataset.name}"
-    if not re.fullmatch(r"\w+", tag, re.ASCII) or tag == "a1_in1k":
+    if not re.fullmatch(r"\w+", tag, re.ASCII) or tag in IMAGENET_TAGS:
         raise SattnError(
             f"'{tag}' cannot be a tag. Give --tag, in letters, digits and underscores."
         )

@@ -1,6 +1,6 @@
 # CIFAR-10 by the protocol of Himabindu and Kumar (2021), except that it stops early on the
 # validation loss, where the paper watches the test loss.
-model: streamlined_resnet50
+model: streamlined_resnet50.tv_in1k
 model_kwargs: {gate: paper}
 pretrained: true
 device_modules: [timm_sattn]

@@ -33,10 +33,11 @@ def test_cifar_entries_beat_the_paper_and_aircraft_entries_are_non_commercial():
             assert model.accuracy > PAPER[data][model.name.partition("_")[0]]
 
 
-@pytest.mark.parametrize(("data", "floor"), [("cifar10", 95), ("cifar100", 80), ("aircraft20", 85)])
-def test_streamlined_entries_reach_their_floors(data, floor):
+def test_streamlined_and_aircraft_entries_reach_their_floors():
     accuracies = {model.name: model.accuracy for model in timm_sattn.zoo_list()}
-    assert accuracies[f"streamlined_resnet50.ft_{data}"] >= floor
+    assert accuracies["streamlined_resnet50.ft_cifar10"] >= 95
+    assert accuracies["streamlined_resnet50.ft_cifar100"] >= 80
+    assert min(value for name, value in accuracies.items() if name.endswith("aircraft20")) >= 85
 
 
 @pytest.mark.parametrize("name", catalogue.ENTRIES)

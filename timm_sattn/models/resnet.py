@@ -57,15 +57,14 @@ def _imagenet_cfg(depth: int, tag: str) -> PretrainedCfg:
     return replace(plain, url=None, hf_hub_id=hub_id, description=description)
 
 
-default_cfgs = generate_default_cfgs(
-    {
-        f"{gate}_resnet{depth}.{tag}": _imagenet_cfg(depth, tag)
-        for gate, depths in _DEPTHS.items()
-        for depth in depths
-        for tag in IMAGENET_TAGS
-    }
-    | {name: entry.pretrained_cfg() for name, entry in catalogue.ENTRIES.items()}
-)
+_BACKBONES = {
+    f"{gate}_resnet{depth}.{tag}": _imagenet_cfg(depth, tag)
+    for gate, depths in _DEPTHS.items()
+    for depth in depths
+    for tag in IMAGENET_TAGS
+}
+_FINE_TUNED = {name: entry.pretrained_cfg() for name, entry in catalogue.ENTRIES.items()}
+default_cfgs = generate_default_cfgs({**_BACKBONES, **_FINE_TUNED})
 
 
 @register_model

@@ -89,3 +89,27 @@ def command(*words, env=None, **options):
         check=False,
         **options,
     )
+
+
+def bitmap_folders(root):
+    """Unsplit wide images, in files whose sizes do not depend on Pillow's version."""
+    for number, label in enumerate(("red", "green", "blue")):
+        (root / label).mkdir(parents=True)
+        for index in range(20):
+            picture([7, number, index], (64, 32), COLOURS[number]).save(
+                root / label / f"{index}.bmp"
+            )
+    return root
+
+
+def unusual_files(root):
+    """A wide photo, 12 bits in a 16-bit file, and a white shape on a transparent ground."""
+    root.mkdir(parents=True, exist_ok=True)
+    picture(1, (96, 32)).save(root / "wide.png")
+    Image.fromarray(np.asarray(picture(2).convert("L")).astype(np.uint16) * 16).save(
+        root / "deep.png"
+    )
+    icon = Image.new("RGBA", (32, 32))
+    icon.paste("white", (8, 8, 24, 24))
+    icon.save(root / "icon.png")
+    return sorted(root.iterdir())

@@ -23,25 +23,25 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     print_machine(torch.device("cpu"))
-    loaded = load_model(args.model)
+    module, config = load_model(args.model)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         files = {name: Path(folder, f"{name}.onnx") for name in ("unfolded", "fp32", "int8")}
-        write_onnx(loaded.module, loaded.config, files["unfolded"])
+        write_onnx(module, config, files["unfolded"])
         timm_sattn.export(args.model, files["fp32"])
         print(timm_sattn.export(args.model, files["int8"], int8=args.data))
         for batch, allocator in ((16, "default"), (1, "default"), (16, "tuned")):
             if allocator == "tuned":  # Eager PyTorch gains most from this.
                 hardware.keep_freed_memory()
-            images = torch.randn(batch, *loaded.preprocessing.input_size)
-            work = {"unfolded eager": partial(loaded.module, images)}
+            images = torch.randn(batch, *config.preprocessing.input_size)
+            work = {"unfolded eager": partial(module, images)}
             if args.compile and batch > 1:
-                work["unfolded compiled"] = partial(compiled(loaded.module), images)
+                work["unfolded compiled"] = partial(compiled(module), images)
             for name, file in files.items():
                 for runtime, start in FILE_RUNTIMES.items():
                     work[f"{name} {runtime}"] = partial(start(file), images)
-            title = f"batch {batch}, {loaded.preprocessing.size}, {allocator} allocator"
+            title = f"batch {batch}, {config.preprocessing.size}, {allocator} allocator"
             report(title, interleave(work, args.rounds))
-        recorded = loaded.config["timm_sattn"].get("metrics", {}).get("test")
+        recorded = config.timm_sattn.metrics.get("test")
         full = recorded["top1"] if recorded else timm_sattn.evaluate(files["fp32"], args.data).top1
         small = timm_sattn.evaluate(files["int8"], args.data)
         print(f"top-1 on {small.n} {small.split} images: fp32 {full:.2f}, int8 {small.top1:.2f}")

@@ -21,6 +21,7 @@ from timm_sattn.data.sources import open_dataset
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_json
 from timm_sattn.storage.run_folder import read_run
+from timm_sattn.tasks import SingleLabel
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe_files import find_recipe, read_recipe
 from timm_sattn.training.start import limit_training, load_start
@@ -48,7 +49,7 @@ def time_steps(args: argparse.Namespace) -> dict[str, dict[str, float]]:
         recipe = read_recipe(find_recipe(args.recipe), settings)
         model, _ = load_start(recipe, dataset)
         limit_training(model, recipe)
-        steppers[name] = Stepper(model.train(), recipe, Processes(device))
+        steppers[name] = Stepper(model.train(), recipe, SingleLabel(), Processes(device))
         images = torch.randn(recipe.batch_size, *recipe.input_size, device=device)
         batches[name] = images.contiguous(memory_format=steppers[name].layout)
     targets = torch.randint(len(dataset.classes), (recipe.batch_size,), device=device)
@@ -87,7 +88,7 @@ def write_record(args: argparse.Namespace) -> None:
             "memory": json.loads((run.folder / MEMORY).read_bytes()),
             "parameters": run.parameters,
         }
-    record = {"data": run.data["name"], "n": run.scores.n, "recipe": args.recipe}
+    record = {"data": run.data.name, "n": run.scores.n, "recipe": args.recipe}
     record |= {"hardware": run.hardware, "rows": rows}
     write_json(ZOO / "fine_grained" / f"{args.backbone}.json", record)
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 from timm_sattn import hardware
 from timm_sattn.data.aircraft import find_aircraft, read_aircraft, read_annotations
-from timm_sattn.data.images import Sample
 from timm_sattn.data.preprocessing import Preprocessing
+from timm_sattn.data.samples import Sample
 from timm_sattn.inference.maps import class_maps
 from timm_sattn.reporting.heatmaps import enlarge
 from timm_sattn.resources import ZOO

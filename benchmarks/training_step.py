@@ -8,6 +8,7 @@ import torch
 from timing import interleave, print_machine, report
 
 from timm_sattn import hardware
+from timm_sattn.tasks import SingleLabel
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.step import Stepper
@@ -31,7 +32,9 @@ def main() -> None:
         steps = {}
         for name in ["resnet50", *args.models]:
             model = timm.create_model(name, pretrained=True, num_classes=10)
-            steps[name] = partial(Stepper(model, recipe, Processes(device)).step, images, targets)
+            steps[name] = partial(
+                Stepper(model, recipe, SingleLabel(), Processes(device)).step, images, targets
+            )
         mode = "compiled" if args.compile else "eager"
         report(f"{mode}, batch {batch}, {side} px", interleave(steps, args.rounds))
 

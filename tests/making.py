@@ -1,5 +1,6 @@
 """Makes the small models and image folders that tests work on."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -11,7 +12,11 @@ from PIL import Image
 from torch import nn
 
 import timm_sattn
+from timm_sattn.data.scan import Scan
+from timm_sattn.data.sources import open_dataset
 from timm_sattn.layers import CbamGate, Gate
+from timm_sattn.storage.lineage import split_for_training
+from timm_sattn.storage.seen import Seen
 
 #: Model arguments for a ResNet that trains in a second.
 TINY = {"layers": [1, 1, 1, 1], "channels": [8, 8, 8, 8]}
@@ -47,6 +52,24 @@ def split_folders(root, labels=("red", "green", "blue")):
     for seed, (split, count) in enumerate({"train": 12, "val": 3, "test": 5}.items()):
         class_folders(root / split, labels, count, seed)
     return root
+
+
+def split_of(data, train_on_val=False, **options):
+    """The split that `train` makes."""
+    scan = Scan(open_dataset(data, **options), skip_bad=False)
+    return split_for_training(scan, Seen(), train_on_val)
+
+
+def write_table(file, header, rows):
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows([header.split(","), *rows])
+    return file
+
+
+def train_more(earlier, data, out, **options):
+    """Go on from a run, for one epoch."""
+    settings = {"pretrained": True, "model_kwargs": {}, "epochs": 1}
+    return train_tiny(data, out, settings, model=earlier, **options)
 
 
 def train_tiny(data, out, settings=None, **options):

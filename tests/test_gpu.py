@@ -8,6 +8,7 @@ import torch
 
 import timm_sattn
 from tests.making import TINY, plain_timm_logits, stirred, train_tiny
+from timm_sattn.tasks import SingleLabel
 from timm_sattn.training.checkpoints import Checkpoints
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe
@@ -23,7 +24,9 @@ def test_a_replayed_graph_learns_as_plain_steps_do(name):
     losses = {}
     for replays in (True, False):
         recipe = Recipe(opt="sgd", lr=0.01, amp=False)
-        stepper = Stepper(copy.deepcopy(start), recipe, Processes(torch.device("cuda:0")))
+        stepper = Stepper(
+            copy.deepcopy(start), recipe, SingleLabel(), Processes(torch.device("cuda:0"))
+        )
         assert stepper.replays
         stepper.replays = replays
         losses[replays] = [float(stepper.step(x.cuda(), y.cuda())) for x, y in batches]

@@ -6,10 +6,10 @@ from pathlib import Path
 import timm_sattn
 
 LEVELS = [
-    {"errors", "resources", "console", "hardware"},
+    {"errors", "resources", "console", "hardware", "outputs", "versions"},
     {"layers"},
     {"models"},
-    {"data", "storage", "metrics"},
+    {"data", "storage", "tasks"},
     {"training", "inference", "reporting", "publishing"},
     {"workflows"},
     {"cli"},

@@ -6,6 +6,7 @@ import platform
 import shutil
 from pathlib import Path
 
+import psutil
 import torch
 from torch.utils._triton import has_triton
 
@@ -44,6 +45,23 @@ def cores() -> int:
     """This process's share of the cores that it may run on."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, (allowed or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def free_memory() -> int:
+    """Bytes that this process can still take, within its own limit and its container's."""
+    process, limits = psutil.Process(), [psutil.virtual_memory().available]
+    used = process.memory_info()
+    if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        limits.append(cap - used.vms)
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (text := container.read_text().strip()).isdecimal():
+        limits.append(int(text) - used.rss)
+    return min(limits)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    kinds = (MemoryError, torch.OutOfMemoryError)
+    return isinstance(error, kinds) or "can't allocate memory" in str(error)
 
 
 def keep_freed_memory() -> None:

@@ -23,7 +23,7 @@ from timm_sattn.data.credits import credit_of
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_json
-from timm_sattn.storage.predictions import read_predictions
+from timm_sattn.storage.image_results import read_results
 from timm_sattn.storage.run_folder import Run
 from timm_sattn.training.recipe_files import find_recipe, parse_settings, read_recipe
 
@@ -35,7 +35,7 @@ FIRST_SEED = 42
 
 def write_record(run: Run, recipe: str, zoo: Path) -> None:
     """What the tables need of a run, with a bit for each test image for the paired tests."""
-    predictions = read_predictions(run.folder)
+    predictions = read_results(run)
     right = np.packbits((predictions.guesses == predictions.targets).numpy())
     record = {key: value for key, value in asdict(run).items() if key not in ("folder", "labels")}
     record |= {"recipe_name": recipe, "right": base64.b64encode(right).decode()}

@@ -62,6 +62,40 @@ def test_predict_does_the_rest_and_then_fails(cli, run, data, tmp_path):
     assert (status, "bad.jpg: empty file" in err) == (1, True)
 
 
+def test_numbers_stay_numbers_in_csv(cli, tmp_path):
+    run = train_tiny(class_folders(tmp_path / "data", ["-1", "+1", "-1+1"]), tmp_path / "run")
+    [row] = csv.DictReader(
+        cli("predict", run.model, tmp_path / "data/-1/0.png", "--csv")[1].splitlines()
+    )
+    assert {row[f"label_{rank}"] for rank in "123"} == {"-1", "+1", "'-1+1"}
+
+
+def test_a_score_says_what_it_is(cli, tmp_path):
+    data = class_folders(tmp_path / "data", count=10)
+    run = train_tiny(data, tmp_path / "run")
+    printed = cli("eval", run.model, data)[1]
+    assert printed.startswith("Validation accuracy")
+    for text in (printed, (run.model / "README.md").read_text(encoding="utf-8")):
+        assert "These images also chose the checkpoint" in text
+        assert "Images left out: 27 that the model learnt from." in text
+
+
+def test_the_users_own_files_are_never_overwritten(cli, run, data, tmp_path):
+    photo = data / "test/red/0.png"
+    commands = {
+        "photo.png": ("explain", photo, "--model", run.model, "--out"),
+        "report.html": ("compare", run.folder, "--out"),
+        "model.onnx": ("export", run.model, "--out"),
+    }
+    for name, words in commands.items():
+        (tmp_path / name).write_bytes(photo.read_bytes())
+        assert "did not write it" in cli(*words, tmp_path / name)[0]
+    assert "did not write it" in cli("train", data, "--seeds", 2, "--out", tmp_path)[0]
+    assert {(tmp_path / name).read_bytes() for name in commands} == {photo.read_bytes()}
+    for name in ("photo.png", "report.html") * 2:
+        assert cli(*commands[name], tmp_path / "ours" / name)[0] == 0
+
+
 def test_csv_cells_are_never_formulas(cli, tmp_path):
     run = train_tiny(class_folders(tmp_path / "data", ["=1+1", 'a,"b"']), tmp_path / "run")
     [row] = csv.DictReader(
@@ -81,6 +115,28 @@ def test_csv_cells_are_never_formulas(cli, tmp_path):
         (["--set", "model_kwargs.gate=wide"], "Unknown gate"),
         (["--img-size", "100000"], "4096"),
         (["--seeds", "0"], "1 or more"),
+        (["--seeds", "100000000"], "up to 1,000"),
+        (["--seed", "4294967295", "--seeds", "2"], "seed is 4294967296"),
+        (["--lr", "0.1", "--lr", "0.2"], "--lr is given twice"),
+        (["--lr", "0.1", "--set", "lr=0.2"], "'lr' is given twice"),
+        (["--set", "lr=0.1", "--set", "lr=0.2"], "'lr' twice"),
+        (
+            ["--model", "convnext_atto", "--img-size", "8", "--set", "pretrained=no"],
+            "cannot take inputs",
+        ),
+        (
+            [
+                "--img-size",
+                "4096",
+                "--batch-size",
+                "36",
+                "--set",
+                "pretrained=no",
+                "--device",
+                "cpu",
+            ],
+            "GiB of memory",
+        ),
         (["--device", "abacus"], "Cannot use the device"),
         (["--level", "family"], "Only Aircraft"),
     ],

@@ -2,16 +2,16 @@ import shutil
 import unicodedata
 from collections import Counter
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.making import class_folders, picture, split_folders
+import timm_sattn
+from tests.making import class_folders, picture, split_folders, train_tiny
 from timm_sattn import SattnError
-from timm_sattn.data.dataset import Dataset, class_order, targets_of
-from timm_sattn.data.images import Sample
+from timm_sattn.data.folders import find_images
 from timm_sattn.data.sources import open_dataset
+from timm_sattn.tasks.labels import class_order
 
 
 def counts(dataset):
@@ -37,12 +37,23 @@ def test_litter_changes_nothing(tmp_path, data):
 
 
 @pytest.mark.parametrize(
-    "names", [("train", "val", "test"), ("Train", "VALID", "Test"), ("TRAIN", "validation", "test")]
+    "names",
+    [
+        ("train", "val", "test"),
+        ("Train", "VALID", "Test"),
+        ("TRAIN", "validation", "test"),
+        ("seg_train", "seg_val", "seg_test"),
+        ("Train_set", "valid images", "TestData"),
+        ("trainset", "valset", "testset"),
+        ("train2019", "val2019", "test2019"),
+        ("seg_train/seg_train", "seg_val/seg_val", "seg_test/seg_test"),
+    ],
 )
 def test_split_names(tmp_path, names):
     for count, name in enumerate(names, 1):
         class_folders(tmp_path / name, ["a", "b"], count)
-    dataset = open_dataset(tmp_path).for_training()
+    dataset = open_dataset(tmp_path)
+    assert dataset.classes == ["a", "b"]
     assert (len(dataset.train), len(dataset.val), len(dataset.test), dataset.held_out) == (
         2,
         4,
@@ -51,8 +62,9 @@ def test_split_names(tmp_path, names):
     )
 
 
-def test_train_can_be_a_class(tmp_path):
-    assert open_dataset(class_folders(tmp_path, ["bus", "train"], 1)).classes == ["bus", "train"]
+@pytest.mark.parametrize("labels", [["bus", "train"], ["bullet_train", "steam train", "test_tube"]])
+def test_train_can_be_a_class(tmp_path, labels):
+    assert open_dataset(class_folders(tmp_path, labels, 1)).classes == labels
 
 
 @pytest.mark.parametrize(
@@ -60,6 +72,7 @@ def test_train_can_be_a_class(tmp_path):
     [
         (["train/a", "val/a", "valid/a"], "two folders for one split"),
         (["train/steam", "bus"], "may be a split or a class"),
+        (["train_images", "test_images", "extra"], "may be a split or a class"),
         (["only"], "one class"),
         (["train/a", "train/b", "test/c"], "'c' have validation or test images but no training"),
         ([""], "no images in class folders"),
@@ -70,7 +83,7 @@ def test_unclear_layouts_are_errors(tmp_path, folders, cause):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         picture(0).save(tmp_path / folder / "a.png")
     with pytest.raises(SattnError, match=cause):
-        open_dataset(tmp_path).for_training()
+        open_dataset(tmp_path).require_trainable()
 
 
 def test_a_class_missing_from_a_split_shifts_no_label(tmp_path):
@@ -78,9 +91,12 @@ def test_a_class_missing_from_a_split_shifts_no_label(tmp_path):
     shutil.rmtree(root / "test/a")
     for file in (root / "val/b").iterdir():
         file.unlink()
-    dataset = open_dataset(root).for_training()
-    assert targets_of(dataset.test, dataset.classes).tolist() == [1] * 5 + [2] * 5
-    assert targets_of(dataset.val, dataset.classes).tolist() == [0] * 3 + [2] * 3
+    dataset = open_dataset(root)
+    test, val = (
+        dataset.task.targets([s.label for s in split], dataset.classes).tolist()
+        for split in (dataset.test, dataset.val)
+    )
+    assert (test, val) == ([1] * 5 + [2] * 5, [0] * 3 + [2] * 3)
 
 
 def test_the_order_of_classes():
@@ -110,17 +126,26 @@ def test_subfolders_links_and_spaces(tmp_path):
     assert counts(open_dataset(root)) == {"train": {"big cat": 4, "dog": 3}}
 
 
-@given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.randoms())
-def test_the_held_out_part_is_stratified_and_always_the_same(sizes, chance):
-    samples = [
-        Sample(np.zeros(1), f"{c}/{i}", str(c)) for c, n in enumerate(sizes) for i in range(n)
-    ]
-    first, second = (
-        Dataset.of("x", {"train": chance.sample(samples, len(samples))}).for_training()
-        for _ in "12"
-    )
-    assert first.val == second.val
-    assert Counter([*first.train, *first.val]) == Counter(samples)
-    held = Counter(sample.label for sample in first.val)
-    for label, size in enumerate(sizes):
-        assert min(1, size - 1) <= held[str(label)] < min(size, size / 10 + 1)
+def test_our_own_outputs_are_never_data(tmp_path):
+    root = class_folders(tmp_path / "data")
+    first = train_tiny(root, root / "run")
+    timm_sattn.prepare(root, root / "prepared")
+    timm_sattn.explain(root / "red/0.png", first.model, root / "red/map.png")
+    timm_sattn.explain(root / "red/0.png", first.model, root / "maps/map.png")
+    timm_sattn.compare(first.folder, root / "red/report.html")
+    again = train_tiny(root, tmp_path / "again")
+    assert (again.labels, again.data.content) == (first.labels, first.data.content)
+
+
+def test_files_with_odd_suffixes_are_read_or_named(tmp_path, capsys):
+    for name, form in {"a": "PNG", "b.tga": "TGA", "c.2024": "JPEG", "d.NEF": "TIFF"}.items():
+        picture(0).save(tmp_path / name, form)
+    (tmp_path / "LICENSE").write_text("Free to use.")
+    assert [file.name for file in find_images(tmp_path)] == ["a", "b.tga", "c.2024"]
+    assert f"Ignored 2 in {tmp_path}: LICENSE, d.NEF" in capsys.readouterr().err
+
+
+def test_folders_nested_past_the_limit_are_refused(tmp_path):
+    class_folders(tmp_path, ["a", "b" + "/x" * 110], 1)
+    with pytest.raises(SattnError, match="more than 100 deep"):
+        open_dataset(tmp_path)

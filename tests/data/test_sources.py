@@ -88,7 +88,7 @@ def test_digits():
 @pytest.mark.parametrize("level", ["variant", "family", "manufacturer"])
 def test_aircraft_reads_as_torchvision_reads_it_less_the_banner(sample, level):
     root = sample("aircraft-sample")
-    dataset = open_dataset(root, level)
+    dataset = open_dataset(root, level=level)
     for split, samples in dataset.splits.items():
         theirs = datasets.FGVCAircraft(root, split, level)
         expected = {
@@ -112,7 +112,35 @@ def test_the_whole_aircraft_annotations(sample):
         100,
         True,
     )
-    assert [len(open_dataset(root, level).classes) for level in ("family", "manufacturer")] == [
+    assert [
+        len(open_dataset(root, level=level).classes) for level in ("family", "manufacturer")
+    ] == [
         70,
         30,
     ]
+
+
+@pytest.mark.parametrize("fault", ["download", "unpacking", "marked complete"])
+def test_an_interrupted_aircraft_download_is_mended_by_the_next_call(tmp_path, monkeypatch, fault):
+    def download(root, download):
+        """Like torchvision, it trusts whatever it finds."""
+        folder, archive = root / "fgvc-aircraft-2013b/data", root / "fgvc-aircraft-2013b.tar.gz"
+        if folder.exists():
+            return
+        if archive.exists():
+            raise EOFError
+        (folder / "images").mkdir(parents=True)
+        for split in ("train", "val", "test"):
+            Image.new("RGB", (40, 40)).save(folder / f"images/{split}.jpg")
+            for level in ("variant", "family", "manufacturer"):
+                (folder / f"images_{level}_{split}.txt").write_text(f"{split} A320")
+
+    monkeypatch.setenv("TIMM_SATTN_CACHE", str(tmp_path))
+    monkeypatch.setitem(sources._DOWNLOADS, "aircraft", download)
+    root = tmp_path / "aircraft"
+    root.mkdir()
+    if fault != "download":
+        download(root, True)
+        (root / "fgvc-aircraft-2013b/data/images/test.jpg").unlink()
+    (root / (".complete" if fault == "marked complete" else "fgvc-aircraft-2013b.tar.gz")).touch()
+    assert [read_image(s).size for s in open_dataset("aircraft").samples] == [(40, 20)] * 3

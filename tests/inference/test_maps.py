@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 import timm_sattn
-from tests.making import TINY, picture, stirred
+from tests.making import TINY, picture, stirred, train_tiny
 from timm_sattn import SattnError
 from timm_sattn.inference.attention import read_attention
 from timm_sattn.inference.classifier import folded
@@ -81,7 +81,8 @@ def test_attention_is_what_the_gate_multiplies_by():
     assert read_attention(tiny("resnet50"), IMAGES) is None
 
 
-def test_a_map_covers_exactly_what_the_model_saw(run, tmp_path, monkeypatch):
+def test_a_map_covers_exactly_what_the_model_saw(data, tmp_path, monkeypatch):
+    run = train_tiny(data, tmp_path / "run", {"crop_mode": "center"})
     photo = Image.new("RGB", (500, 334), "red")
     photo.paste("blue", (63, 0, 437, 334))  # The centre crop, and room for the resizing filter.
     photo.save(tmp_path / "photo.png")

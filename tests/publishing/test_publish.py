@@ -77,6 +77,13 @@ def test_a_public_repository_takes_weights_only_with_public(hub, run):
     assert b"hf-hub:alice/old" in repo.files["README.md"]
 
 
+def test_a_private_repository_with_other_files_is_not_made_public(hub, run):
+    repo = hub.repos["alice/lab"] = Repo(True, {".gitattributes": b"", "patients.csv": b"secret"})
+    refused = command("publish", run.model, "--repo", "alice/lab", "--public", env=hub.env)
+    assert (refused.returncode, repo.private, repo.commits) == (1, True, 0)
+    assert "everyone: patients.csv." in refused.stderr
+
+
 def test_a_broken_upload_shows_nothing_and_can_be_repeated(hub, run):
     words, hub.broken = ("publish", run.model, "--repo", "alice/new", "--public"), "commit"
     done, repo = command(*words, env=hub.env), hub.repos["alice/new"]

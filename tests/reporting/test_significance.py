@@ -45,3 +45,21 @@ def test_equal_models_do_not_differ():
 def test_holm():
     adjusted = holm([Difference(0, 0, p) for p in (0.04, 0.01, 0.03)])
     assert [one.p for one in adjusted] == pytest.approx([0.06, 0.03, 0.06])
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_more_photos_of_the_same_groups_are_no_more_evidence(seeds):
+    model, baseline = np.random.default_rng(0).random((2, seeds, 30)) < [[[0.8]], [[0.6]]]
+    grouped = paired_difference(model.repeat(9, 1), baseline.repeat(9, 1), np.arange(30).repeat(9))
+    assert vars(grouped) == pytest.approx(vars(paired_difference(model, baseline)))
+
+
+def test_uneven_groups_get_the_exact_permutation_test():
+    chance = np.random.default_rng(1)
+    (model, baseline), groups = (
+        chance.random((2, 1, 60)) < [[[0.8]], [[0.5]]],
+        chance.integers(0, 10, 60),
+    )
+    sums = np.bincount(groups, model[0].astype(int) - baseline[0])
+    expected = stats.permutation_test([sums], np.sum, permutation_type="samples").pvalue
+    assert paired_difference(model, baseline, groups).p == pytest.approx(expected)

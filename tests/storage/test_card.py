@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from timm_sattn.storage.card import render_card
+from timm_sattn.storage.model_config import ModelConfig
 
 
 def test_the_card_has_the_metrics_and_a_snippet_that_runs(run, data, tmp_path, monkeypatch, capsys):
@@ -48,7 +49,7 @@ def test_the_card_has_the_metrics_and_a_snippet_that_runs(run, data, tmp_path, m
 def test_users_text_stays_text(run, pieces):
     text, config = "".join(pieces), json.loads((run.model / "config.json").read_bytes())
     config["label_names"][0] = config["timm_sattn"]["data"]["name"] = text
-    card = ModelCard(render_card(config))
+    card = ModelCard(render_card(ModelConfig.read(config, "the test")))
     assert card.data.eval_results[0].dataset_name == text
     shown = re.search(r"logits: (.*), green, red\.", MarkdownIt().render(card.text), re.DOTALL)[1]
     assert "<" not in shown

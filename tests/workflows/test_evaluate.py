@@ -1,10 +1,11 @@
+import json
 import shutil
 
 import pytest
 from huggingface_hub import constants
 
 import timm_sattn
-from tests.making import class_folders, command, picture, plain_timm_logits, train_tiny
+from tests.making import class_folders, command, picture, plain_timm_logits
 from timm_sattn import SattnError
 
 
@@ -16,15 +17,6 @@ def test_splits(run, data):
     assert (whole.split, whole.top1) == ("all", run.scores.top1)
     with pytest.raises(SattnError, match="no test split"):
         timm_sattn.evaluate(run.model, data / "test", split="test")
-
-
-def test_a_model_is_not_scored_on_its_training_images_unasked(data, tmp_path):
-    run = train_tiny(data / "train", tmp_path / "held")
-    assert timm_sattn.evaluate(run.model, data / "train") == run.scores
-    assert (run.scores.split, run.scores.n) == ("val", 3)
-    run = train_tiny(data / "train", tmp_path / "whole", {"sattn.train_on_val": True})
-    with pytest.raises(SattnError, match="trained on the validation images too"):
-        timm_sattn.evaluate(run.model, data / "train")
 
 
 def test_a_folder_named_like_a_timm_model_is_not_mistaken_for_it(run, data, tmp_path, monkeypatch):
@@ -43,7 +35,7 @@ def test_labels_map_by_name(run, data, tmp_path):
         == 20 * sum(r.labels[0] == "red" for r in results)
         > 50
     )
-    class_folders(tmp_path, ["pink"], 1)
+    class_folders(tmp_path, ["pink"], 1, seed=9)
     with pytest.raises(SattnError, match="does not know the classes 'pink'"):
         timm_sattn.evaluate(run.model, tmp_path)
 
@@ -93,6 +85,7 @@ def test_offline(data, tmp_path, monkeypatch):
         ("model.safetensors", b"half", "Cannot load"),
         ("model.safetensors", None, "Cannot load"),
         ("config.json", b"{", "Cannot load"),
+        ("config.json", b"[]", "Cannot load"),
         ("config.json", None, "not a model folder"),
         ("config.json", b'{"timm_sattn": {"format": 99}}', "newer timm-sattn"),
     ],
@@ -102,3 +95,28 @@ def test_a_damaged_folder_never_gives_random_weights(run, data, tmp_path, file, 
     (folder / file).write_bytes(content) if content else (folder / file).unlink()
     with pytest.raises(SattnError, match=cause):
         timm_sattn.evaluate(folder, data)
+
+
+def edited(run, folder, **fields):
+    file = shutil.copytree(run.model, folder) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_bytes()) | fields))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("fields", "red"),
+    [
+        ({"label_names": {"2": "red", "0": "blue", "1": "green"}}, "red"),
+        ({"label_descriptions": {"red": "Rouge", "green": "Vert", "blue": "Bleu"}}, "Rouge"),
+    ],
+)
+def test_labels_are_read_as_timm_reads_them(run, data, tmp_path, fields, red):
+    folder = edited(run, tmp_path / "model", **fields)
+    assert timm_sattn.predict(folder, data / "train/red/0.png")[0].labels[0] == red
+    assert timm_sattn.evaluate(folder, data).top1 == run.scores.top1
+
+
+@pytest.mark.parametrize("names", [["a", "b"], list("abcd"), {"7": "a"}, "abc"])
+def test_labels_that_do_not_fit_are_refused(run, data, tmp_path, names):
+    with pytest.raises(SattnError, match="label_names"):
+        timm_sattn.predict(edited(run, tmp_path / "model", label_names=names), data / "test")

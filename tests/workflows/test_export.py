@@ -7,7 +7,7 @@ import timm
 import torch
 
 import timm_sattn
-from tests.making import train_tiny
+from tests.making import class_folders, picture, split_of, train_tiny
 from timm_sattn import SattnError
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -17,7 +17,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 def test_the_file_agrees_with_pytorch_and_describes_itself(data, tmp_path, model):
     run = train_tiny(data, tmp_path / "run", model=model)
     file = timm_sattn.export(run.model, tmp_path / "out/model.onnx").file
-    assert list(file.parent.iterdir()) == [file]
+    assert {one.name for one in file.parent.iterdir()} == {"model.onnx", "model.onnx.seen"}
     session = onnxruntime.InferenceSession(file)
     module = timm.create_model(f"local-dir:{run.model}", pretrained=True).eval()
     for count in (1, 3):
@@ -49,9 +49,30 @@ def test_a_wrong_export_is_not_written(run, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "timm_sattn.models.fold._StreamlinedTail.forward", lambda _, h, shortcut: -shortcut
     )
-    (tmp_path / "model.onnx").write_text("the earlier file")
+    (tmp_path / "model.onnx").write_text("an earlier file with a timm_config")
     with pytest.raises(SattnError, match="differs from PyTorch"):
         timm_sattn.export(run.model, tmp_path / "model.onnx")
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["the earlier file"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == [
+        "an earlier file with a timm_config"
+    ]
     with pytest.raises(SattnError, match="Cannot open"):
         timm_sattn.predict(tmp_path / "model.onnx", "a.png")
+
+
+def test_the_record_lies_beside_the_file_and_int8_compares_on_new_images(tmp_path):
+    data = class_folders(tmp_path / "data", count=10)
+    run = train_tiny(data, tmp_path / "run")
+    done = timm_sattn.export(run.model, tmp_path / "small.onnx", int8=data)
+    assert done.compared == timm_sattn.evaluate(done.file, data).n == run.scores.n == 3
+    content = done.file.read_bytes()
+    assert not any(sample.id in content for sample in split_of(data).samples)
+    picture(1).save(data / "red/new.png")
+    shutil.copy(run.model / "model.safetensors", tmp_path / "small.onnx.seen")
+    assert timm_sattn.evaluate(done.file, data).may_include_training
+
+
+def test_a_model_too_large_for_one_file_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("timm_sattn.inference.onnx_export.MAX_BYTES", 1000)
+    with pytest.raises(SattnError, match="one ONNX file takes"):
+        timm_sattn.export(run.model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

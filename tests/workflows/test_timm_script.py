@@ -16,7 +16,7 @@ from PIL import Image
 from timm.data import create_dataset
 
 import timm_sattn
-from tests.making import TINY, class_folders, stirred
+from tests.making import TINY, class_folders, split_folders, split_of, stirred
 from timm_sattn import SattnError
 from timm_sattn.data.images import read_image
 from timm_sattn.data.sources import open_dataset
@@ -55,7 +55,7 @@ def checkpoint(file, model, ema=None, **args):
 
 def test_timm_reads_a_prepared_folder_as_we_read_the_source(table, tmp_path):
     prepared = timm_sattn.prepare(table, tmp_path / "out")
-    source = open_dataset(table).for_training()
+    source = split_of(table)
     assert prepared.flags[-4:] == ["--num-classes", "7", "--val-split", "val"]
     for split, samples in source.splits.items():
         theirs = create_dataset("", str(prepared.folder), split, class_map=prepared.flags[3])
@@ -134,7 +134,46 @@ def test_convert_refuses_what_it_cannot_trust(data, tmp_path):
     model.fc.bias.data.fill_(torch.nan)
     with pytest.raises(SattnError, match="NaN"):
         timm_sattn.convert(checkpoint(tmp_path / "nan.pth", model), data, tmp_path / "out")
+    torch.save({"args": argparse.Namespace(lr=1), "state_dict": {}}, tmp_path / "other.pth")
+    with pytest.raises(SattnError, match="not a checkpoint"):
+        timm_sattn.convert(tmp_path / "other.pth", data, tmp_path / "out")
     assert {file.suffix for file in tmp_path.iterdir()} == {".pth"}
+
+
+def converted(folder, data, **args):
+    model = timm.create_model("eca_resnet50", num_classes=3, **TINY)
+    return timm_sattn.convert(checkpoint(folder / "c.pth", model, **args), data, folder / "model")
+
+
+def test_convert_invents_no_hold_out(tmp_path):
+    data = class_folders(tmp_path / "data", count=10)
+    done = converted(tmp_path, data, data_dir=str(data))
+    with pytest.raises(SattnError, match="learnt from all"):
+        timm_sattn.evaluate(done.folder, data)
+
+
+def test_convert_knows_what_prepare_held_out(tmp_path):
+    data = class_folders(tmp_path / "data", count=10)
+    prepared = timm_sattn.prepare(data, tmp_path / "prepared")
+    done = converted(tmp_path, data, data_dir=str(prepared.folder), val_split="val")
+    scores = timm_sattn.evaluate(done.folder, data)
+    assert (scores.split, scores.n, scores.may_include_training) == ("val", 3, False)
+
+
+@pytest.mark.parametrize(
+    ("args", "split", "doubtful"),
+    [
+        ({"val_split": "val"}, "test", False),
+        ({"val_split": "test"}, "val", False),
+        ({"val_split": "missing"}, "val", False),
+        ({"val_split": "val", "initial_checkpoint": "other.pth"}, "test", True),
+        ({"data_dir": "/on/another/machine"}, "test", True),
+    ],
+)
+def test_convert_says_what_its_score_is(tmp_path, args, split, doubtful):
+    data = split_folders(tmp_path / "data")
+    scores = converted(tmp_path, data, **{"data_dir": str(data)} | args).scores
+    assert (scores.split, scores.n, scores.may_include_training) == (split, 15, doubtful)
 
 
 def test_each_shipped_recipe_means_the_same_to_train_py(checkout):
@@ -147,7 +186,7 @@ def test_each_shipped_recipe_means_the_same_to_train_py(checkout):
         written, ours = yaml.safe_load(file.read_text()), read_recipe(file, {}).as_dict()
         theirs = defaults | written
         unused = {"sattn"} | ({"scale", "hflip", "color_jitter"} if ours["no_aug"] else set())
-        assert written.keys() - defaults.keys() <= {"sattn"}
+        assert written.keys() - defaults.keys() <= {"sattn", "crop_mode"}
         assert {key for key in ours.keys() - unused if ours[key] != theirs[key]} == set()
 
 

@@ -243,6 +243,6 @@ def test_several_models_and_seeds_end_with_a_page(data, tmp_path):
     assert "eca_resnet50 is " in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert timm_sattn.train(data, tmp_path, seeds=3, **options)[:4] == runs
     with pytest.raises(SattnError, match="differs in lr"):
-        timm_sattn.train(data, tmp_path, model="cbam_resnet50", seeds=2, lr=1, settings=QUICK)
+        timm_sattn.train(data, tmp_path, model="cbam_resnet50", seeds=2, settings=QUICK | {"lr": 1})
     with pytest.raises(SattnError, match="several runs"):
         train_tiny(data, tmp_path)

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
@@ -24,7 +24,8 @@ zoo = Typer(help="The fine-tuned weights that come with the package.", no_args_i
 app.add_typer(zoo, name="zoo")
 
 
-@app.command()
+@app.command(cls=options.Strict)
+@options.with_data_options
 def train(
     data: options.Data,
     out: Annotated[Path, Option(help="The run's folder. The same command again resumes.")],
@@ -43,9 +44,9 @@ def train(
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key.")
     ] = None,
-    level: options.Level = None,
     skip_bad: options.SkipBad = False,
     device: options.Device = None,
+    **reading: Any,
 ) -> None:
     """Fine-tune a model, and write a folder that timm loads."""
     from timm_sattn.storage.run_folder import REPORT
@@ -63,35 +64,36 @@ def train(
         seed=seed,
         seeds=seeds,
         settings=parse_settings(settings or ()),
-        level=level,
         skip_bad=skip_bad,
         device=device,
+        **reading,
     )
     if is_first_process():
         for run in runs:
             output.print_result(run.scores, run.model)
-        if len(runs) > 1 and runs[0].scores:
-            output.print_comparison(timm_sattn.compare([run.folder for run in runs]), out / REPORT)
+        if runs.comparison:
+            output.print_comparison(runs.comparison, out / REPORT)
 
 
-@app.command("eval")
+@app.command("eval", cls=options.Strict)
+@options.with_data_options
 def evaluate(
     model: options.RunnableModel,
     data: options.Data,
     split: Annotated[str | None, Option(help="train, val or test. Default: test.")] = None,
     json: options.Json = False,
-    level: options.Level = None,
     skip_bad: options.SkipBad = False,
     device: options.Device = None,
+    **reading: Any,
 ) -> None:
     """Score a model on labelled images."""
     scores = timm_sattn.evaluate(
-        model, data, split=split, level=level, skip_bad=skip_bad, device=device
+        model, data, split=split, skip_bad=skip_bad, device=device, **reading
     )
     output.print_scores(scores, json)
 
 
-@app.command()
+@app.command(cls=options.Strict)
 def predict(
     model: options.RunnableModel,
     paths: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
@@ -110,7 +112,7 @@ def predict(
         raise Exit(1)
 
 
-@app.command()
+@app.command(cls=options.Strict)
 def explain(
     images: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
     out: Annotated[Path, Option(help="The picture to write, a .png file.")],
@@ -139,7 +141,7 @@ def explain(
     print(f"Picture: {done.file}")
 
 
-@app.command()
+@app.command(cls=options.Strict)
 def compare(
     runs: Annotated[list[Path], Argument(help="Run folders, or folders of them.")],
     out: Annotated[Path, Option(help="The page to write, an .html file.")],
@@ -151,21 +153,22 @@ def compare(
     output.print_comparison(timm_sattn.compare(runs, out, baseline=baseline), out)
 
 
-@app.command()
+@app.command(cls=options.Strict)
+@options.with_data_options
 def export(
     model: options.Model,
     out: Annotated[Path, Option(help="The file to write, ending in .onnx.")],
     int8: Annotated[
         str | None, Option(metavar="DATA", help="Quantise, calibrated on these training images.")
     ] = None,
-    level: options.Level = None,
     skip_bad: options.SkipBad = False,
+    **reading: Any,
 ) -> None:
     """Write a model as ONNX, and check it against PyTorch."""
-    output.print_export(timm_sattn.export(model, out, int8=int8, level=level, skip_bad=skip_bad))
+    output.print_export(timm_sattn.export(model, out, int8=int8, skip_bad=skip_bad, **reading))
 
 
-@app.command()
+@app.command(cls=options.Strict)
 def publish(
     model: options.Model,
     repo: Annotated[str, Option(metavar="OWNER/NAME", help="The Hub repository.")],
@@ -176,58 +179,60 @@ def publish(
     print(timm_sattn.publish(model, repo, public=public, dry_run=dry_run))
 
 
-@app.command()
+@app.command(cls=options.Strict)
+@options.with_data_options
 def prepare(
     data: options.Data,
     out: options.NewFolder,
     train_on_val: Annotated[
         bool, Option("--train-on-val", help="Put the validation images into train.")
     ] = False,
-    level: options.Level = None,
     skip_bad: options.SkipBad = False,
+    **reading: Any,
 ) -> None:
     """Write a data set as the folders that timm's train.py reads, and print the flags for it."""
-    done = timm_sattn.prepare(data, out, train_on_val=train_on_val, level=level, skip_bad=skip_bad)
+    done = timm_sattn.prepare(data, out, train_on_val=train_on_val, skip_bad=skip_bad, **reading)
     print(shlex.join(done.flags))
 
 
-@app.command()
+@app.command(cls=options.Strict)
+@options.with_data_options
 def convert(
     checkpoint: Annotated[Path, Argument(help="train.py's model_best.pth.tar or last.pth.tar.")],
     data: Annotated[str, Option(help="The data that it was trained on.")],
     out: options.NewFolder,
-    level: options.Level = None,
+    skip_bad: options.SkipBad = False,
     device: options.Device = None,
+    **reading: Any,
 ) -> None:
     """Turn a checkpoint of timm's train.py into a model folder."""
-    done = timm_sattn.convert(checkpoint, data, out, level=level, device=device)
+    done = timm_sattn.convert(checkpoint, data, out, skip_bad=skip_bad, device=device, **reading)
     output.print_result(done.scores, done.folder)
 
 
-@zoo.command("list")
+@zoo.command("list", cls=options.Strict)
 def zoo_list() -> None:
     """Show each tag with its accuracy, input size and licence."""
     output.print_zoo(timm_sattn.zoo_list())
 
 
-@zoo.command("pack")
+@zoo.command("pack", cls=options.Strict)
+@options.with_data_options
 def zoo_pack(
     run: Annotated[Path, Argument(help="A low-rank run, or what 'convert' made of one.")],
     data: Annotated[str, Option(help="The data whose test split scores the packed weights.")],
     tag: Annotated[str | None, Option(help="Default: ft_ and the data set's name.")] = None,
     zoo: Annotated[Path, Option(help="Default: the package's own.", show_default=False)] = ZOO,
     force: Annotated[bool, Option("--force", help="Replace an entry of the same name.")] = False,
-    level: options.Level = None,
     device: options.Device = None,
+    **reading: Any,
 ) -> None:
     """Turn a low-rank run into a delta and a catalogue entry."""
-    packed = timm_sattn.zoo_pack(
-        run, data, tag=tag, zoo=zoo, force=force, level=level, device=device
-    )
+    packed = timm_sattn.zoo_pack(run, data, tag=tag, zoo=zoo, force=force, device=device, **reading)
     output.print_zoo([packed])
 
 
-@zoo.command("publish")
+@zoo.command("publish", cls=options.Strict)
 def zoo_publish(
     owner: Annotated[str, Option(help="Your user or organisation on the Hub.")],
     public: options.Public = False,

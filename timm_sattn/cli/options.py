@@ -1,16 +1,20 @@
 """The arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
+
+from timm_sattn.errors import SattnError
 
 Data = Annotated[str, Argument(help="cifar10, cifar100, aircraft, digits, a folder or a CSV file.")]
 Model = Annotated[str, Argument(help="A timm name, a model or run folder, or hf-hub:OWNER/NAME.")]
 RunnableModel = Annotated[
     str, Argument(help="A timm name, a model or run folder, hf-hub:OWNER/NAME or an .onnx file.")
 ]
-Level = Annotated[str | None, Option(help="Aircraft's labels: variant, family or manufacturer.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out unreadable images, with a count.")]
 Device = Annotated[
     str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if there is one.")
@@ -21,3 +25,45 @@ Public = Annotated[bool, Option("--public", help="Let everyone see it. Default: 
 DryRun = Annotated[
     Path | None, Option(metavar="DIR", help="Write what would be sent here, and send nothing.")
 ]
+
+#: The flag for each of `DataOptions`, and its default.
+_DATA_OPTIONS = {
+    "level": (
+        Annotated[str | None, Option(help="Aircraft's labels: variant, family or manufacturer.")],
+        None,
+    ),
+    "group": (
+        Annotated[
+            str | None,
+            Option(
+                metavar="COLUMN|REGEX",
+                help="What keeps related images on one side of a split. Default: a column 'group'.",
+            ),
+        ],
+        None,
+    ),
+}
+
+
+def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the options of DATA in place of the command's last parameter, `**reading`."""
+    signature = inspect.signature(command)
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+        for name, (kind, default) in _DATA_OPTIONS.items()
+    ]
+    own = list(signature.parameters.values())[:-1]
+    command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+    return command
+
+
+class Strict(TyperCommand):
+    """The last of two values for one option would win without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            repeatable = option.multiple or getattr(option, "is_flag", False)
+            if given.count(option) > 1 and not repeatable:
+                raise SattnError(f"{option.opts[0]} is given twice. Give it once.")
+        return super().parse_args(ctx, args)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -14,13 +15,11 @@ from typing import TYPE_CHECKING
 from timm_sattn.console import note
 
 if TYPE_CHECKING:
-    from timm_sattn.metrics import Scores
     from timm_sattn.reporting.comparison import Comparison
+    from timm_sattn.tasks import Scores
     from timm_sattn.workflows.export import Exported
     from timm_sattn.workflows.predict import Prediction
     from timm_sattn.workflows.zoo import ZooModel
-
-_SPLITS = {"test": "Test", "val": "Validation", "train": "Training", "all": "Overall"}
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -31,14 +30,14 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def _headline(scores: Scores) -> str:
+    (key, (title, _)), *others = scores.FIGURES.items()
     low, high = scores.interval
-    return (
-        f"{_SPLITS[scores.split]} accuracy: {scores.top1:.2f}% "
-        f"(95% interval {low:.2f} to {high:.2f}, {scores.n:,} images)\n"
-        f"Mean per class: {scores.mean_per_class:.2f}%"
-        + f"\nNaN or infinite logits, counted as wrong: {scores.non_finite}"
-        * bool(scores.non_finite)
-    )
+    details = {"top1": f" (95% interval {low:.2f} to {high:.2f}, {scores.n:,} images)"}
+    figures = [(key, f"{scores.title} {title.lower()}"), *((k, title) for k, (title, _) in others)]
+    lines = [
+        f"{title}: {getattr(scores, key):.2f}%{details.get(key, '')}" for key, title in figures
+    ]
+    return "\n".join(lines + scores.remarks())
 
 
 def print_result(scores: Scores | None, model: Path) -> None:
@@ -48,7 +47,8 @@ def print_result(scores: Scores | None, model: Path) -> None:
 
 def print_comparison(comparison: Comparison, page: Path) -> None:
     print_table(comparison.table())
-    print("\n".join(["", *comparison.verdicts(), *(f"Warning: {w}" for w in comparison.warnings)]))
+    warnings = [f"Warning: {warning}" for warning in comparison.warnings]
+    print("\n".join(["", *comparison.verdicts(), *comparison.remarks(), *warnings]))
     print(f"Report: {page}")
 
 
@@ -63,7 +63,7 @@ def print_scores(scores: Scores, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(scores) | ({} if math.isfinite(scores.loss) else {"loss": None})))
         return
-    print(f"{_headline(scores)}\nTop-5: {scores.top5:.2f}%")
+    print(_headline(scores))
     if scores.confused:
         print()
         print_table(
@@ -72,8 +72,9 @@ def print_scores(scores: Scores, as_json: bool) -> None:
 
 
 def _cell(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    """A spreadsheet would run a cell that starts like a formula, unless it is just a number."""
+    number = re.fullmatch(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text, re.ASCII)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not number else text
 
 
 def print_predictions(results: Iterable[Prediction], form: str) -> int:

@@ -2,19 +2,35 @@
 
 from pathlib import Path
 
-from timm_sattn.data.dataset import SPLITS, Dataset, clean_label, coarser_levels
-from timm_sattn.data.images import Sample
+from timm_sattn.data.dataset import SPLITS, Dataset, coarser_levels
+from timm_sattn.data.images import ImageError, read_image
+from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError
+from timm_sattn.tasks.labels import clean_label
 
 LEVELS = ("variant", "family", "manufacturer")
+ARCHIVE = "fgvc-aircraft-2013b"
 BANNER_PX = 20
 _ALL_VARIANTS = 100
 
 
 def find_aircraft(root: Path) -> Path | None:
     """The folder with the annotation lists: `root`, or where the archive unpacks it."""
-    folders = (root, root / "data", root / "fgvc-aircraft-2013b" / "data")
+    folders = (root, root / "data", root / ARCHIVE / "data")
     return next((f for f in folders if (f / "images_variant_train.txt").is_file()), None)
+
+
+def is_whole(root: Path) -> bool:
+    """Whether every list is there, with its images, and the last one unpacked is complete."""
+    try:
+        for level in LEVELS:
+            dataset = read_aircraft(root / ARCHIVE / "data", level)
+        files = [Path(str(sample)) for sample in dataset.samples]
+        newest = max(files, key=lambda file: file.stat().st_ctime_ns)
+        read_image(Sample(newest))
+    except (OSError, ValueError, ImageError):
+        return False
+    return True
 
 
 def read_annotations(file: Path) -> dict[str, str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from timm_sattn.data.dataset import Dataset
-from timm_sattn.data.images import Sample
+from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError, first_line
 
 

@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader
 
 from timm_sattn import hardware
 from timm_sattn.console import note
-from timm_sattn.data.images import ImageError, Sample
+from timm_sattn.data.images import ImageError
+from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError, some
 
 Decode = Callable[[Sample], np.ndarray]

@@ -1,17 +1,25 @@
 """Turns what a user gives as DATA into a `Dataset`."""
 
 import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from http.client import HTTPException
 from pathlib import Path
+from tarfile import TarError
+from typing import Any, Unpack
 
 import numpy as np
 from filelock import FileLock
 from torchvision import datasets
 
-from timm_sattn.data.aircraft import find_aircraft, read_aircraft
+from timm_sattn.data.aircraft import ARCHIVE, find_aircraft, is_whole, read_aircraft
 from timm_sattn.data.cifar import find_cifar, read_cifar
 from timm_sattn.data.dataset import Dataset, stratified_part
 from timm_sattn.data.folders import read_folders
-from timm_sattn.data.images import Sample
+from timm_sattn.data.groups import DividedGroupError, grouped_by_path, require_whole_groups
+from timm_sattn.data.options import DataOptions
+from timm_sattn.data.samples import Sample
 from timm_sattn.data.table import read_table
 from timm_sattn.errors import SattnError, first_line, suggest
 
@@ -23,24 +31,51 @@ _DOWNLOADS = {
 NAMES = (*_DOWNLOADS, "digits")
 
 
-def open_dataset(data: str | Path, level: str | None = None) -> Dataset:
+def open_dataset(data: str | Path, **options: Unpack[DataOptions]) -> Dataset:
     """A data set by name or by path. A name always means the public set; `./name` is a path."""
-    path = Path(data).expanduser()
-    if data in NAMES:
-        path = _path_for_name(str(data))
-    if folder := find_aircraft(path):
-        return read_aircraft(folder, level or "variant")
-    if level:
+    if unknown := options.keys() - DataOptions.__annotations__.keys():
+        raise TypeError(f"Unexpected keyword argument '{min(unknown)}'.")
+    path = _path_for_name(str(data)) if data in NAMES else Path(data).expanduser()
+    folder = find_aircraft(path)
+    if options.get("level") and not folder:
         raise SattnError(f"Only Aircraft has label levels. Leave out --level for '{data}'.")
-    if data == "digits":
-        return _read_digits()
-    if path.is_file():
-        return read_table(path)
-    if not path.is_dir():
+    if folder:
+        dataset = read_aircraft(folder, options.get("level") or "variant")
+    elif data == "digits":
+        dataset = _read_digits()
+    elif path.is_file():
+        dataset = read_table(path, options)
+    elif path.is_dir():
+        dataset = _read_folder(path)
+    else:
         raise SattnError(
             f"'{data}' is not a folder, a CSV file or one of {', '.join(NAMES)}."
             + suggest(str(data), NAMES)
         )
+    if (pattern := options.get("group")) and "group" not in dataset.options:
+        dataset = grouped_by_path(dataset, pattern)
+    require_whole_groups(dataset)
+    return replace(dataset, options={key: value for key, value in options.items() if value})
+
+
+def open_as_before(
+    data: str | Path, remembered: Mapping[str, Any], **options: Unpack[DataOptions]
+) -> Dataset:
+    """With each option that a model remembers of its own data, if this data can take it."""
+    given: Any = {key: value for key, value in options.items() if value}
+    dataset = None
+    for key in sorted(remembered.keys() - given.keys(), key=lambda key: key == "group"):
+        try:
+            dataset = open_dataset(data, **given | {key: remembered[key]})
+            given[key] = remembered[key]
+        except DividedGroupError:
+            raise
+        except SattnError:
+            continue
+    return dataset or open_dataset(data, **given)
+
+
+def _read_folder(path: Path) -> Dataset:
     archives = find_cifar(path)
     if len(archives) > 1:
         raise SattnError(f"{path} holds two data sets. Give one, such as {archives[0][1]}.")
@@ -48,7 +83,7 @@ def open_dataset(data: str | Path, level: str | None = None) -> Dataset:
 
 
 def _path_for_name(name: str) -> Path:
-    """Download a data set into the cache, unless it is there."""
+    """Download a data set into the cache, unless all of it is there."""
     cache = os.environ.get("TIMM_SATTN_CACHE", "~/.cache/timm_sattn")
     root = Path(cache).expanduser() / name
     if name not in _DOWNLOADS:
@@ -56,10 +91,15 @@ def _path_for_name(name: str) -> Path:
     root.mkdir(parents=True, exist_ok=True)
     done = root / ".complete"
     with FileLock(root / ".lock"):
+        if name == "aircraft" and not is_whole(root):
+            # torchvision has no checksum for it, and takes any remains for the whole set.
+            done.unlink(missing_ok=True)
+            (root / f"{ARCHIVE}.tar.gz").unlink(missing_ok=True)
+            shutil.rmtree(root / ARCHIVE, ignore_errors=True)
         if not done.exists():
             try:
                 _DOWNLOADS[name](root, download=True)
-            except (OSError, RuntimeError) as error:
+            except (OSError, RuntimeError, EOFError, HTTPException, TarError) as error:
                 here = f", such as ./{name}" if Path(name).is_dir() else ""
                 raise SattnError(
                     f"Could not download {name} ({first_line(error)}). Connect to the internet, "

@@ -1,107 +1,77 @@
-"""Reads a CSV file with the columns path, label and, optionally, split."""
+"""Reads a CSV file with the columns path and label, and perhaps split and group."""
 
-import csv
-import io
 import os
 import unicodedata
 from pathlib import Path
 
-from timm_sattn.data.dataset import SPLIT_NAMES, Dataset, clean_label, coarser_levels
+from timm_sattn.data.columns import Table
+from timm_sattn.data.csv_file import read_rows
+from timm_sattn.data.dataset import Dataset, coarser_levels
 from timm_sattn.data.folders import text_of
-from timm_sattn.data.images import Sample
-from timm_sattn.errors import SattnError, some
-
-_COLUMNS = {
-    "path": (
-        "path",
-        "filepath",
-        "file_path",
-        "image_path",
-        "file",
-        "filename",
-        "file_name",
-        "image",
-    ),
-    "label": ("label", "class", "category"),
-    "split": ("split", "subset", "set"),
-}
+from timm_sattn.data.options import DataOptions
+from timm_sattn.data.samples import Sample
+from timm_sattn.errors import SattnError
+from timm_sattn.tasks.labels import clean_label
 
 
-def read_table(file: Path) -> Dataset:
-    (_, header), *rows = _rows(file)
-    columns = _columns(file, header)
-    splits: dict[str, list[Sample]] = {}
-    others: dict[int, list[tuple[str, str]]] = {
-        index: [] for index in range(len(header)) if index not in columns.values()
-    }
-    seen: dict[tuple[str, str], tuple[int, str]] = {}
-    for line, row in rows:
-        where = f"{file}, line {line}"
-        if any(row[len(header) :]):
-            raise SattnError(f"{where} has more cells than the header. Quote cells with commas.")
-        row += [""] * (len(header) - len(row))
-        cells = {name: row[index] for name, index in columns.items()}
-        if empty := [name for name, cell in cells.items() if not cell]:
-            raise SattnError(f"{where} has no {empty[0]}. Fill it in, or delete the row.")
-        split = SPLIT_NAMES.get(cells.get("split", "train").lower())
-        if split is None:
-            raise SattnError(f"{where}: unknown split {cells['split']!r}. Use train, val or test.")
-        path = Path(cells["path"].replace("\\", "/")).as_posix()
-        name, label = clean_label(path), clean_label(cells["label"])
-        first_line, first_label = seen.setdefault((split, name), (line, label))
-        if label != first_label:
-            raise SattnError(
-                f"{where} calls {name} {label!r}, but line {first_line} calls it "
-                f"{first_label!r}. Give each image one label."
-            )
-        if line == first_line:
-            splits.setdefault(split, []).append(Sample(_locate(file.parent, path), name, label))
-            for index, pairs in others.items():
-                pairs.append((label, clean_label(row[index])))
-    if not splits:
+def read_table(file: Path, options: DataOptions) -> Dataset:
+    table = _table(file)
+    path_at, label_at = table.require("path"), table.require("label")
+    if not table.lines:
         raise SattnError(f"{file} lists no images. Add a row for each image below the header.")
-    _check_spelling(file, {label for _, label in seen.values()})
-    levels = coarser_levels({header[index]: pairs for index, pairs in others.items()})
-    return Dataset.of(text_of(file.stem), splits, levels=levels)
+    paths = [Path(cell.replace("\\", "/")).as_posix() for cell in table.filled(path_at, "path")]
+    labels = [clean_label(cell) for cell in table.filled(label_at, "label")]
+    _check_spelling(file, set(labels))
+    sides, split_columns = table.splits({path_at, label_at})
+    others = {
+        index: [*zip(labels, map(clean_label, cells), strict=True)]
+        for index, cells in enumerate(table.columns)
+        if index not in {path_at, label_at, *split_columns}
+    }
+    asked = options.get("group")
+    group_at = table.named(asked) if asked else table.find("group")
+    if not asked and group_at in others and len({*others[group_at]}) == len({*labels}):
+        group_at = None  # Constant within each label: a coarser label, and no group.
+    groups = [""] * len(paths) if group_at is None else map(clean_label, table.columns[group_at])
+
+    found: dict[tuple[str, str], tuple[int, Sample]] = {}
+    repeated = []
+    for row, (side, path, label, group) in enumerate(
+        zip(sides, paths, labels, groups, strict=True)
+    ):
+        sample = Sample(_locate(file.parent, path), clean_label(path), label, group=group)
+        first_row, first = found.setdefault((side, sample.name), (row, sample))
+        for mine, theirs in ((label, first.label), (group, first.group)):
+            if mine != theirs:
+                raise SattnError(
+                    f"{table.where(row)} calls {sample.name} {mine!r}, but line "
+                    f"{table.lines[first_row]} calls it {theirs!r}. Give each image one label "
+                    "and one group."
+                )
+        if row != first_row:
+            repeated.append(sample.name)
+    splits: dict[str, list[Sample]] = {}
+    for (side, _), (_, sample) in found.items():
+        splits.setdefault(side, []).append(sample)
+    return Dataset.of(
+        text_of(file.stem),
+        splits,
+        repeated=repeated,
+        levels=coarser_levels({table.header[index]: pairs for index, pairs in others.items()}),
+        options={} if group_at is None else {"group": table.header[group_at]},
+    )
 
 
-def _rows(file: Path) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, each with its line number."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-        dialect = csv.Sniffer().sniff(text.lstrip().partition("\n")[0], delimiters=",;\t|")
-        reader = csv.reader(
-            io.StringIO(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True
-        )
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except UnicodeDecodeError as error:
-        raise SattnError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except csv.Error as error:
-        raise SattnError(
-            f"{file} cannot be read as CSV ({error}). Its first line must be a header such as "
-            "'path,label,split', and every quote must be closed."
-        ) from error
-    return [(line, row) for line, row in rows if any(row)] or [(1, [])]
-
-
-def _columns(file: Path, header: list[str]) -> dict[str, int]:
-    """Where each column is. Its own name wins over the other names that it goes by."""
-    titles = [title.lower().replace(" ", "_") for title in header]
-    columns = {}
-    for name, aliases in _COLUMNS.items():
-        wanted = (name,) if name in titles else aliases
-        found = [index for index, title in enumerate(titles) if title in wanted]
-        if len(found) > 1:
-            twins = some(header[index] for index in found)
-            raise SattnError(f"{file} has several {name} columns: {twins}. Name just one '{name}'.")
-        if found:
-            columns[name] = found[0]
-        elif name != "split":
+def _table(file: Path) -> Table:
+    (_, header), *rows = read_rows(file)
+    width = len(header)
+    for line, row in rows:
+        if any(row[width:]):
             raise SattnError(
-                f"{file} has no '{name}' column; its first row is {some(map(repr, header))}. "
-                "The first row must be a header such as 'path,label,split'."
+                f"{file}, line {line} has more cells than the header. Quote cells with commas."
             )
-    return columns
+    columns = zip(*((row + [""] * width)[:width] for _, row in rows), strict=True)
+    return Table(file, header, [line for line, _ in rows], list(columns))
 
 
 def _check_spelling(file: Path, labels: set[str]) -> None:

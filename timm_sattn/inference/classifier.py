@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
 import torch
 from timm.utils import reparameterize_model
@@ -11,10 +12,10 @@ from torch import Tensor, nn
 
 from timm_sattn.console import progress
 from timm_sattn.data.decoding import Batch, decode_batches, in_batches
-from timm_sattn.data.images import Sample
 from timm_sattn.data.preprocessing import Preprocessing
-from timm_sattn.storage.model_config import Config
-from timm_sattn.storage.model_folder import labels_of
+from timm_sattn.data.samples import Sample
+from timm_sattn.storage.model_config import ModelConfig
+from timm_sattn.tasks import Task
 
 # Pixels in a batch. A CPU is fastest while a layer's activations fit its cache.
 _BATCH_PIXELS = {"cpu": 8 * 224**2, "cuda": 64 * 224**2}
@@ -24,12 +25,14 @@ _BATCH_PIXELS = {"cpu": 8 * 224**2, "cuda": 64 * 224**2}
 class Classifier:
     #: The model's float input on `device` -> logits.
     forward: Callable[[Tensor], Tensor]
-    config: Config
+    config: ModelConfig
     device: torch.device
+    #: Where the record of the images that it has seen would be.
+    record: Path | None = None
 
     @classmethod
     def of(
-        cls, model: nn.Module, config: Config, device: torch.device, inplace: bool = False
+        cls, model: nn.Module, config: ModelConfig, device: torch.device, inplace: bool = False
     ) -> "Classifier":
         """In PyTorch, folded. Unless `inplace`, the model is left as it is."""
         return cls(folded(model, device, inplace), config, device)
@@ -41,11 +44,15 @@ class Classifier:
 
     @cached_property
     def labels(self) -> list[str]:
-        return labels_of(self.config)
+        return self.config.labels
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing.of(self.config["pretrained_cfg"])
+        return self.config.preprocessing
+
+    @property
+    def task(self) -> Task:
+        return self.config.timm_sattn.task
 
     def inputs(
         self, samples: Sequence[Sample], margin: float | None = None

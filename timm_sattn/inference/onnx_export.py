@@ -13,11 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from timm_sattn.errors import SattnError, first_line
-from timm_sattn.inference.onnx_runtime import CONFIG_KEY, INPUT, OUTPUT, onnx_module
-from timm_sattn.storage.model_config import Config
+from timm_sattn.inference.onnx_runtime import INPUT, OUTPUT, onnx_module
+from timm_sattn.outputs import ONNX_MARK
+from timm_sattn.storage.model_config import ModelConfig
 
 #: The first residual sum, if a graph has one, comes within this many nodes.
 _FIRST_BLOCK_NODES = 48
+#: Past this, PyTorch moves the weights out into a second file.
+MAX_BYTES = 1536 * 2**20
 
 
 @contextmanager
@@ -32,10 +35,15 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def write_onnx(model: nn.Module, config: Config, file: Path) -> None:
+def write_onnx(model: nn.Module, config: ModelConfig, file: Path) -> None:
     """One file with a free batch size, and `config` in its metadata."""
     onnx_module("onnxscript")
-    example = torch.zeros(2, *config["pretrained_cfg"]["input_size"])
+    if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) >= MAX_BYTES:
+        raise SattnError(
+            f"This model has {size / 2**30:.1f} GiB of weights, and one ONNX file takes "
+            f"{MAX_BYTES / 2**30:.1f} GiB at most. Use it from PyTorch, or train a smaller one."
+        )
+    example = torch.zeros(2, *config.preprocessing.input_size)
     try:
         with _quiet():
             program = torch.onnx.export(
@@ -54,7 +62,7 @@ def write_onnx(model: nn.Module, config: Config, file: Path) -> None:
     onnx_module("onnx_ir.passes.common").RemoveUnusedNodesPass()(program.model)
     # The exporter notes each node's stack trace, with the paths of this machine.
     onnx_module("onnx_ir.passes.common").ClearMetadataAndDocStringPass()(program.model)
-    program.model.metadata_props[CONFIG_KEY] = json.dumps(config)
+    program.model.metadata_props[ONNX_MARK] = json.dumps(config.as_dict())
     program.save(file, external_data=False)
 
 

@@ -11,9 +11,10 @@ from torch import Tensor
 from timm_sattn import hardware
 from timm_sattn.errors import SattnError, first_line
 from timm_sattn.inference.classifier import Classifier
+from timm_sattn.outputs import ONNX_MARK
+from timm_sattn.storage.model_config import ModelConfig
 
 INPUT, OUTPUT = "images", "logits"
-CONFIG_KEY = "timm_config"
 
 
 def onnx_module(name: str) -> ModuleType:
@@ -23,6 +24,11 @@ def onnx_module(name: str) -> ModuleType:
         raise SattnError(
             "ONNX needs the extra 'onnx': pip install onnx onnxruntime onnxscript."
         ) from error
+
+
+def record_beside(file: Path) -> Path:
+    """The record of images stays out of the file, which gets handed on."""
+    return file.with_name(f"{file.name}.seen")
 
 
 def open_onnx(file: Path) -> Classifier:
@@ -36,7 +42,7 @@ def open_onnx(file: Path) -> Classifier:
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise SattnError(f"Cannot open {file} ({first_line(error)}).") from error
     metadata = session.get_modelmeta().custom_metadata_map
-    if CONFIG_KEY not in metadata:
+    if ONNX_MARK not in metadata:
         raise SattnError(
             f"{file} has no labels or preprocessing. Make it with 'timm-sattn export'."
         )
@@ -44,4 +50,5 @@ def open_onnx(file: Path) -> Classifier:
     def forward(images: Tensor) -> Tensor:
         return torch.from_numpy(session.run(None, {INPUT: images.contiguous().numpy()})[0])
 
-    return Classifier(forward, json.loads(metadata[CONFIG_KEY]), torch.device("cpu"))
+    config = ModelConfig.read(json.loads(metadata[ONNX_MARK]), file)
+    return Classifier(forward, config, torch.device("cpu"), record_beside(file))

@@ -1,51 +1,89 @@
-"""Scores a classifier on labelled images."""
+"""Scores a classifier on the images that it has not learnt from, and says what the score is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
-from timm.data import ImageNetInfo, infer_imagenet_subset
-from torch import Tensor
 
-from timm_sattn.data.dataset import targets_of
+from timm_sattn.console import note
 from timm_sattn.data.decoding import report_unreadable
-from timm_sattn.data.images import Sample
-from timm_sattn.errors import SattnError
+from timm_sattn.data.holdout import hold_out
+from timm_sattn.data.marks import bundles
+from timm_sattn.data.samples import Sample
+from timm_sattn.data.scan import Scan
 from timm_sattn.inference.classifier import Classifier
-from timm_sattn.metrics import Scores, score
+from timm_sattn.storage.seen import Seen
+from timm_sattn.tasks import Scores
+from timm_sattn.tasks.scores import interval_of
+from timm_sattn.tasks.task import Outcomes
 
 
 @dataclass(frozen=True)
-class Scored:
-    samples: Sequence[Sample]
-    logits: Tensor
-    targets: Tensor
+class Evaluation:
+    """Scores, with the images behind them."""
+
     scores: Scores
+    samples: Sequence[Sample]
+    outcomes: Outcomes
+    #: (N,) a number that related images share.
+    groups: np.ndarray
 
 
-def score_samples(
-    classifier: Classifier, samples: Sequence[Sample], split: str, skip_bad: bool = False
-) -> Scored:
-    targets = targets_of(samples, _names(classifier, samples))
-    rows, parts = [], []
-    errors: list[str] = []
-    for batch, part in classifier.logits(samples):
-        rows += batch.rows
-        errors += batch.errors.values()
-        parts.append(part)
-    report_unreadable(errors, skip_bad)
-    if not rows:
-        raise SattnError(f"No image of the {split} split can be read. Check the paths.")
-    logits, targets = torch.cat(parts), targets[rows]
-    scores = score(logits, targets, classifier.labels, split)
-    return Scored([samples[row] for row in rows], logits, targets, scores)
+def score_unseen(classifier: Classifier, seen: Seen, scan: Scan) -> Evaluation | None:
+    """The test split, or else the validation split, or else the rest: the first with new images."""
+    for name in ("test", "val", "all"):
+        if name == "all" or name in scan.dataset.splits:
+            if scored := score_split(classifier, seen, scan, name):
+                return scored
+            if name != "all":
+                note(f"The model learnt from all {name} images, or from copies of them.")
+    return None
 
 
-def _names(classifier: Classifier, samples: Sequence[Sample]) -> list[str]:
-    """The model's labels. ImageNet's folders go by WordNet ids instead."""
-    subset = infer_imagenet_subset({"num_classes": len(classifier.labels)})
-    if subset and "label_names" not in classifier.config:
-        ids = ImageNetInfo(subset).label_names()
-        if samples[0].label in ids:
-            return list(ids)
-    return classifier.labels
+def score_split(classifier: Classifier, seen: Seen, scan: Scan, name: str) -> Evaluation | None:
+    """None if nothing is left to score. `all` is what has no split of its own."""
+    dataset = scan.dataset
+    source = name if name in dataset.splits else "train"
+    samples = scan.split(source)
+    sifted = seen.sift(samples)
+    kept, left_out = sifted.unseen, sifted.left_out
+    official = name == "test" and dataset.known and 2 * len(kept) > len(samples)
+    if name in ("train", "val") and samples and not dataset.val:
+        held = set(kept) if left_out or sifted.watched else hold_out(kept, dataset.task.classes_in)
+        samples = [sample for sample in samples if (sample in held) == (name == "val")]
+        kept = [sample for sample in kept if (sample in held) == (name == "val")]
+    learnt = 0
+    if official or name == "train":
+        kept, left_out, learnt = samples, {}, len(samples) - len(kept)
+    if not kept:
+        return None
+    watched = sum(sample in sifted.watched for sample in kept)
+    scores, outcomes = _score(classifier, kept, "val" if 2 * watched > len(kept) else name)
+    groups = np.arange(len(kept)) if official else bundles(kept)
+    count, skipped = len(np.unique(groups)), scan.unreadable[source]
+    scores = replace(
+        scores,
+        interval=interval_of((outcomes.guesses == outcomes.targets).numpy(), groups),
+        groups=count if count < len(kept) else None,
+        left_out=left_out | ({"unreadable": skipped} if skipped else {}),
+        chose_checkpoint=watched,
+        official=official and scores.split == "test" and not skipped,
+        learnt=learnt,
+        may_include_training=seen.gaps == "unknown" or (seen.gaps == "public" and not official),
+    )
+    return Evaluation(scores, kept, outcomes, groups)
+
+
+def _score(
+    classifier: Classifier, samples: Sequence[Sample], split: str
+) -> tuple[Scores, Outcomes]:
+    task, labels = classifier.task, [sample.label for sample in samples]
+    names = classifier.config.class_names
+    by_name = set(task.classes_in(labels[0])) <= set(names)
+    targets = task.targets(labels, names if by_name else classifier.labels)
+    facts = []
+    for batch, logits in classifier.logits(samples):
+        report_unreadable(list(batch.errors.values()))
+        facts.append(task.facts(logits, targets[batch.rows]))
+    return task.score(torch.cat(facts), targets, classifier.labels, split)

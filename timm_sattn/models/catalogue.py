@@ -11,6 +11,7 @@ from timm.models import PretrainedCfg
 from timm_sattn.models.delta import apply_delta, backbone_checksum, check_checksum
 from timm_sattn.models.low_rank import StateDict
 from timm_sattn.resources import ZOO
+from timm_sattn.versions import check_format
 
 BACKBONE = "timm/resnet50.a1_in1k@767268603ca0cb0bfe326fa87277f19c419566ef"
 
@@ -44,6 +45,7 @@ class Entry:
 
     def weights(self, backbone: StateDict) -> StateDict:
         """The backbone plus the delta, after both have passed their checksums."""
+        check_format(self.config["timm_sattn"], self.path)
         delta = self.delta_path.read_bytes()
         check_checksum(
             str(self.delta_path),

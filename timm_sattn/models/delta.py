@@ -5,15 +5,17 @@ except for running variances, which span more orders of magnitude than float16 h
 """
 
 import hashlib
+import json
 
 import safetensors.torch
 import torch
 
 from timm_sattn.errors import SattnError
 from timm_sattn.models.low_rank import LEFT, StateDict, join_state
+from timm_sattn.versions import check_format
 
-FORMAT = "1"
-_SCALE = ".scale"
+FORMAT = 1
+_VERSION, _SCALE = "timm_sattn_delta", ".scale"
 
 
 def _scale_axis(key: str) -> int:
@@ -32,11 +34,13 @@ def pack_delta(trained: StateDict) -> bytes:
         else:
             packed[key] = value
     packed = {key: value.contiguous() for key, value in packed.items()}
-    return safetensors.torch.save(packed, {"timm_sattn_delta": FORMAT})
+    return safetensors.torch.save(packed, {_VERSION: str(FORMAT)})
 
 
 def apply_delta(backbone: StateDict, delta: bytes) -> StateDict:
     """The fine-tuned model's ordinary float32 state dict."""
+    header = json.loads(delta[8 : 8 + int.from_bytes(delta[:8], "little")])
+    check_format({"format": header["__metadata__"][_VERSION]}, "This delta", FORMAT)
     packed = safetensors.torch.load(delta)
     trained = {}
     for key, value in packed.items():

@@ -65,8 +65,12 @@ def merge_factors(model: nn.Module) -> None:
             layer.requires_grad_(True)
 
 
+def is_factor(key: str) -> bool:
+    return key.endswith((LEFT, RIGHT))
+
+
 def is_factored(state: StateDict) -> bool:
-    return any(key.endswith(LEFT) for key in state)
+    return any(map(is_factor, state))
 
 
 def split_state(state: StateDict) -> tuple[StateDict, StateDict]:
@@ -77,7 +81,7 @@ def split_state(state: StateDict) -> tuple[StateDict, StateDict]:
 
 def join_state(frozen: StateDict, trained: StateDict) -> StateDict:
     """An ordinary state dict from the two parts. A weight that `frozen` lacks started at zero."""
-    state = {key: value for key, value in trained.items() if not key.endswith((LEFT, RIGHT))}
+    state = {key: value for key, value in trained.items() if not is_factor(key)}
     for layer in (key.removesuffix(LEFT) for key in trained if key.endswith(LEFT)):
         left, right = trained[layer + LEFT], trained[layer + RIGHT]
         base = frozen.get(f"{layer}.weight")

@@ -6,7 +6,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from timm_sattn.errors import SattnError, first_line
+from timm_sattn.errors import SattnError, first_line, some
 
 # timm's own uploader leaves this pickle, which would now hold other weights than the safetensors.
 _PICKLE = "pytorch_model.bin"
@@ -38,12 +38,15 @@ def upload(folder: Path, repo: str, public: bool) -> str:
                 f"{repo} exists and is public, so nothing was sent. Add --public, or choose "
                 "another name."
             )
-        stale = [
-            CommitOperationDelete(s.rfilename)
-            for s in info.siblings or ()
-            if s.rfilename == _PICKLE
-        ]
+        there = {sibling.rfilename for sibling in info.siblings or ()}
         files = [CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())]
+        others = there - {file.path_in_repo for file in files} - {_PICKLE, ".gitattributes"}
+        if public and info.private and others:
+            raise SattnError(
+                f"{repo} is private and holds other files, which --public would show to everyone: "
+                f"{some(sorted(others))}. Nothing was sent. Choose another name."
+            )
+        stale = [CommitOperationDelete(_PICKLE)] if _PICKLE in there else []
         api.create_commit(repo, [*stale, *files], commit_message="Upload with timm-sattn")
         if public and info.private:
             api.update_repo_settings(repo, private=False)

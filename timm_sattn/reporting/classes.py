@@ -36,16 +36,16 @@ class Mistake:
 
 def class_accuracy(group: Group) -> dict[str, float]:
     """Percent, over all seeds, for the classes that have scored images."""
-    targets, labels = group.predictions[0].targets.numpy(), group.runs[0].labels
+    targets, labels = group.results[0].targets.numpy(), group.results[0].names
     counts, right = np.bincount(targets), np.bincount(targets, group.right.mean(0))
     return {labels[k]: 100 * right[k] / counts[k] for k in np.flatnonzero(counts)}
 
 
 def confusions(group: Group) -> Confusions:
-    labels = group.runs[0].labels
+    labels = group.results[0].names
     pairs = Counter(
         pair
-        for one in group.predictions
+        for one in group.results
         for pair in zip(one.targets.tolist(), one.guesses.tolist(), strict=True)
     )
     totals, trouble = np.zeros(len(labels)), np.zeros(len(labels))
@@ -65,7 +65,7 @@ def confusions(group: Group) -> Confusions:
 
 def mistakes(group: Group) -> list[Mistake]:
     """The first seed's most confident mistakes, each with its map if the model has maps."""
-    one, labels = group.predictions[0], group.runs[0].labels
+    one, labels = group.results[0], group.results[0].names
     found = []
     for row, thumbnail, heat in zip(one.mistakes, one.thumbnails, one.heat, strict=True):
         picture = fit(Image.fromarray(thumbnail.numpy()))

@@ -11,10 +11,10 @@ import numpy as np
 from tqdm import tqdm
 
 from timm_sattn.errors import SattnError, some
-from timm_sattn.metrics import Scores
 from timm_sattn.reporting.significance import LEVEL, Difference, holm, paired_difference
-from timm_sattn.storage.predictions import Predictions, read_predictions
+from timm_sattn.storage.image_results import ImageResults, read_results
 from timm_sattn.storage.run_folder import Run
+from timm_sattn.tasks import Scores
 
 _ATTENTION = ("streamlined", "cbam", "eca", "seres", "bilinear", "racnn", "barm", "multigrain")
 
@@ -23,7 +23,7 @@ _ATTENTION = ("streamlined", "cbam", "eca", "seres", "bilinear", "racnn", "barm"
 class Group:
     name: str
     runs: list[Run]
-    predictions: list[Predictions]
+    results: list[ImageResults]
     #: From the baseline. None for the baseline itself, and where the scored images differ.
     difference: Difference | None = None
 
@@ -33,14 +33,40 @@ class Group:
 
     @property
     def right(self) -> np.ndarray:
-        """(seeds, images)"""
-        return np.stack([(one.guesses == one.targets).numpy() for one in self.predictions])
+        """(seeds, images), in the first seed's order. Files may have been renamed between seeds."""
+        first, rows = self.results[0].ids, []
+        for one in self.results:
+            right = one.guesses == one.targets
+            if first is not None and one.ids is not None:
+                right = right[one.ids.argsort(stable=True)][first.argsort(stable=True).argsort()]
+            rows.append(right.numpy())
+        return np.stack(rows)
+
+    def against(self, baseline: "Group") -> Difference | None:
+        """On the images that both were scored on, if those are most of either's."""
+        mine, theirs = self.results[0], baseline.results[0]
+        rows: Any = np.arange(len(mine.targets))
+        other_rows: Any = rows
+        if mine.ids is None or theirs.ids is None:  # Then only the same list shows the same images.
+            if self._listing != baseline._listing:
+                return None
+        elif not mine.ids.equal(theirs.ids):
+            _, rows, other_rows = np.intersect1d(mine.ids, theirs.ids, return_indices=True)
+            if 2 * len(rows) <= min(len(mine.ids), len(theirs.ids)):
+                return None
+        groups = [
+            r.groups[at].numpy()
+            for r, at in ((mine, rows), (theirs, other_rows))
+            if r.groups is not None
+        ]
+        coarsest = min(groups, key=lambda numbers: len(np.unique(numbers)), default=None)
+        return paired_difference(self.right[:, rows], baseline.right[:, other_rows], coarsest)
 
     @property
-    def scored_images(self) -> tuple[object, ...]:
-        """Equal for two groups if they were scored on the same images."""
-        prints, scores = self.runs[0].data["fingerprints"], self.scores[0]
-        return scores.split, scores.n, prints.get(scores.split, prints["train"])
+    def _listing(self) -> tuple[object, ...]:
+        data, scores = self.runs[0].data, self.scores[0]
+        held_out = data.fingerprints["train"], data.rules
+        return scores.split, scores.n, data.fingerprints.get(scores.split, held_out)
 
 
 @dataclass(frozen=True)
@@ -64,16 +90,26 @@ class Comparison:
                 "Difference": "baseline" if group is self.groups[0] else "other images",
                 "p": "",
             }
+        key, (title, _) = next(one for one in group.scores[0].FIGURES.items() if one[0] != "top1")
         seconds = statistics.mean(run.history[-1]["seconds"] for run in group.runs)
         return {
             "Model": group.name,
             "Seeds": str(len(group.runs)),
             "Top-1 %": spread([scores.top1 for scores in group.scores]),
             **test,
-            "Mean per class %": spread([scores.mean_per_class for scores in group.scores]),
+            f"{title} %": spread([getattr(scores, key) for scores in group.scores]),
             "Parameters": f"{group.runs[0].parameters / 1e6:.1f} M",
             "Training time": tqdm.format_interval(seconds),
         }
+
+    def remarks(self) -> list[str]:
+        """What kind of scores these are. One that does not hold for all rows names its rows."""
+        rows: dict[str, list[str]] = {}
+        for group in self.groups:
+            for remark in group.scores[0].remarks():
+                rows.setdefault(remark, []).append(group.name)
+        everyone = len(self.groups)
+        return [r if len(names) == everyone else f"{some(names)}: {r}" for r, names in rows.items()]
 
     def verdicts(self) -> list[str]:
         baseline, sentences = self.groups[0], []
@@ -95,9 +131,11 @@ def spread(values: Sequence[float]) -> str:
 
 def compare_runs(runs: Sequence[Run], baseline: str | None = None) -> Comparison:
     by_setup: dict[str, dict[int, Run]] = {}
-    warnings = []
+    warnings, results = [], {run.folder: read_results(run) for run in runs}
     for run in runs:
-        setup = json.dumps([_settings(run), run.scores and run.scores.n], sort_keys=True)
+        data = next(at for at, other in enumerate(runs) if run.data.same_as(other.data))
+        images = run.data.rules, run.scores and run.scores.n
+        setup = json.dumps([_settings(run), data, run.start or None, images], sort_keys=True)
         first = by_setup.setdefault(setup, {}).setdefault(run.recipe["seed"], run)
         if first is not run:
             warnings.append(
@@ -105,21 +143,20 @@ def compare_runs(runs: Sequence[Run], baseline: str | None = None) -> Comparison
             )
     members = [list(seeds.values()) for seeds in by_setup.values()]
     groups = [
-        Group(name, group, [read_predictions(run.folder) for run in group])
+        Group(name, group, [results[run.folder] for run in group])
         for name, group in zip(_names([group[0] for group in members]), members, strict=True)
     ]
     base = _baseline(groups, baseline)
     others = [group for group in groups if group is not base]
-    paired = [group for group in others if group.scored_images == base.scored_images]
-    tests = holm([paired_difference(group.right, base.right) for group in paired])
-    by_name = {group.name: test for group, test in zip(paired, tests, strict=True)}
+    tests = {group.name: test for group in others if (test := group.against(base))}
+    by_name = dict(zip(tests, holm(list(tests.values())), strict=True))
     groups = [base, *(replace(group, difference=by_name.get(group.name)) for group in others)]
     return Comparison(groups, warnings + _warnings(groups))
 
 
 def _settings(run: Run) -> dict[str, Any]:
     """Everything but the seed, flat."""
-    flat = {"data": run.data["fingerprints"]}
+    flat: dict[str, Any] = {}
     for key, value in run.recipe.items():
         flat |= (
             {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
@@ -144,9 +181,10 @@ def _names(runs: Sequence[Run]) -> list[str]:
     """The model; where that is not enough, with the settings or the folder that tell runs apart."""
     names = []
     for run in runs:
-        keys = _differing([twin for twin in runs if _model_name(twin) == _model_name(run)])
+        twins = [twin for twin in runs if _model_name(twin) == _model_name(run)]
+        keys = _differing(twins)
         detail = ", ".join(f"{key.split('.')[-1]} {_settings(run).get(key)}" for key in keys)
-        if len(keys) > 2 or {"data", "model"} & set(keys):
+        if len(keys) > 2 or "model" in keys or not all(run.data.same_as(t.data) for t in twins):
             detail = run.folder.resolve().name
         names.append(_model_name(run) + (f" ({detail})" if detail else ""))
     return [f"{name} #{at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
@@ -169,15 +207,16 @@ def _baseline(groups: Sequence[Group], name: str | None) -> Group:
 def _warnings(groups: Sequence[Group]) -> list[str]:
     keys = [key for key in _differing([group.runs[0] for group in groups]) if key != "model"]
     warnings = []
-    if "data" in keys:
-        keys.remove("data")
+    if not all(group.runs[0].data.same_as(groups[0].runs[0].data) for group in groups):
         warnings.append(
             "The runs used different data, so their figures cannot be set side by side."
         )
     if keys:
         warnings.append(f"The recipes differ in {some(keys, 8)}, and not only the models.")
+    if any(group.difference and group.scores[0].n != groups[0].scores[0].n for group in groups):
+        warnings.append("A difference is measured on the images that both models were scored on.")
     if any(group.scores[0].split != "test" for group in groups):
-        warnings.append("There is no test split. The validation images also chose the epoch.")
+        warnings.append("There is no test split that is new to every model.")
     if any(group.difference and len(group.runs) + len(groups[0].runs) < 4 for group in groups):
         warnings.append("One seed does not show how training varies. Add --seeds 3 to 'train'.")
     return warnings

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
 CELL_PX = 224
 _GAP, _LINE = 10, 20
@@ -20,7 +20,8 @@ class Cell:
 
 
 def fit(picture: Image.Image) -> Image.Image:
-    return ImageOps.contain(picture, (CELL_PX, CELL_PX))
+    width, height = (max(1, round(side * CELL_PX / max(picture.size))) for side in picture.size)
+    return picture.resize((width, height))
 
 
 def _font(name: str) -> ImageFont.FreeTypeFont:

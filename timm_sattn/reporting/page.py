@@ -7,6 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 from PIL import Image
 
+from timm_sattn.outputs import PAGE_MARK
 from timm_sattn.reporting import classes, curves
 from timm_sattn.reporting.comparison import Comparison
 
@@ -30,6 +31,7 @@ def render_page(comparison: Comparison) -> str:
     charts = {title: curves.curve_svg(groups, key) for key, title in curves.CURVES.items()}
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
+        policy=PAGE_MARK,
         comparison=comparison,
         groups=groups,
         charts={title: _data_url(svg, "svg+xml") for title, svg in charts.items() if svg},

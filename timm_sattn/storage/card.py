@@ -8,15 +8,10 @@ import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from timm_sattn.data.credits import credit_of
-from timm_sattn.storage.model_config import NON_COMMERCIAL, Config
+from timm_sattn.storage.model_config import NON_COMMERCIAL, ModelConfig
 
 NOTES_MARK = "<!-- `timm-sattn publish` rewrites the text above, and keeps what you add below. -->"
 _TEMPLATE = Path(__file__).with_name("card.md.jinja")
-_METRICS = {
-    "top1": ("accuracy", "Top-1 accuracy"),
-    "top5": ("top-5-accuracy", "Top-5 accuracy"),
-    "mean_per_class": ("balanced-accuracy", "Mean per-class accuracy"),
-}
 _PAPERS = {
     "streamlined": "Himabindu and Kumar, *A Streamlined Attention Mechanism for Image "
     "Classification and Fine-Grained Visual Recognition*, MENDEL, 2021.",
@@ -38,37 +33,37 @@ def as_text(value: object) -> str:
     return re.sub(r"[\\`*_\[\]<>|$&~#!:@\r\n]", lambda m: f"&#{ord(m[0])};", str(value))
 
 
-def render_card(config: Config, repo: str | None = None) -> str:
+def render_card(config: ModelConfig, repo: str | None = None) -> str:
     """The card of a local folder or, with `repo`, of a Hub repository."""
-    record, cfg = config.get("timm_sattn", {}), config["pretrained_cfg"]
-    data, metrics = record.get("data"), record.get("metrics", {})
-    credit = credit_of(data["name"]) if data and data["known"] else None
-    data_title = credit.title if credit else data["name"] if data else None
-    name = repo.partition("/")[2] if repo else config["architecture"]
+    record, cfg = config.timm_sattn, config.pretrained_cfg
+    data = record.data
+    credit = credit_of(data.name) if data and data.known else None
+    data_title = credit.title if credit else data.name if data else None
+    name = repo.partition("/")[2] if repo else config.architecture
     results = [
         EvalResult(
             task_type="image-classification",
-            dataset_type=data["name"],
+            dataset_type=data.name if data else "",
             dataset_name=str(data_title),
-            dataset_split=split,
+            dataset_split=scores.split,
             metric_type=kind,
             metric_name=title,
-            metric_value=round(scores[key], 2),
+            metric_value=round(getattr(scores, key), 2),
         )
-        for split, scores in metrics.items()
-        for key, (kind, title) in _METRICS.items()
+        for scores in record.scores
+        for key, (title, kind) in scores.FIGURES.items()
     ]
     header = ModelCardData(
         library_name="timm",
         pipeline_tag="image-classification",
         tags=["image-classification", "timm", "timm-sattn"],
-        base_model=record.get("base_model"),
+        base_model=record.base_model,
         model_name=name,
         eval_results=results or None,
         **_licence(cfg.get("license")),
     )
-    recipe = record.get("recipe")
-    words = re.split(r"[_\d]+", config["architecture"])
+    recipe = record.recipe
+    words = re.split(r"[_\d]+", config.architecture)
     card = ModelCard.from_template(
         header,
         template_str=_TEMPLATE.read_text(encoding="utf-8"),
@@ -79,7 +74,6 @@ def render_card(config: Config, repo: str | None = None) -> str:
         source=f"hf-hub:{repo}" if repo else "local-dir:.",
         credit=credit,
         data_title=data_title,
-        metrics=metrics,
         non_commercial=cfg.get("license") == NON_COMMERCIAL,
         recipe=yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None) if recipe else "",
         papers=[_PAPERS[word] for word in words if word in _PAPERS],

@@ -9,14 +9,16 @@ from typing import Any
 
 import yaml
 
+from timm_sattn.data.summary import DataSummary
 from timm_sattn.errors import SattnError, some
-from timm_sattn.metrics import Scores
+from timm_sattn.storage import format_1
 from timm_sattn.storage.atomic import scratch_of, write_bytes, write_json
-from timm_sattn.storage.model_config import FORMAT, check_format
+from timm_sattn.tasks import TASKS, Scores, SingleLabel
+from timm_sattn.versions import FORMAT, check_format
 
 RECORD, RECIPE, HISTORY, MODEL = "run.json", "recipe.yaml", "metrics.csv", "model"
 LAST, BEST = "last.safetensors", "best.safetensors"
-PREDICTIONS, FACTORS = "predictions.safetensors", "factors.safetensors"
+RESULTS, FACTORS = "predictions.safetensors", "factors.safetensors"
 REPORT = "report.html"
 
 
@@ -25,9 +27,9 @@ class Run:
     """A run folder's `run.json`."""
 
     folder: Path
-    #: The settings that the user gave. With `data`, they say whether a command is this run's.
+    #: The settings that the user gave. With `data` and `start`, they tell this run from another.
     request: dict[str, Any]
-    data: dict[str, Any]
+    data: DataSummary
     #: Every setting, as used.
     recipe: dict[str, Any]
     labels: list[str]
@@ -36,31 +38,31 @@ class Run:
     versions: dict[str, str]
     #: One row an epoch: `epoch`, `seconds`, `lr`, `train_loss`, `val_loss`, `val_top1`.
     history: list[dict[str, float]] = field(default_factory=list)
-    #: Set when the run has finished.
+    #: Set once the model is saved.
     kept_epoch: int | None = None
     #: On the test split, or else on the validation split, if there is either.
     scores: Scores | None = None
+    #: Whether the model is saved and scored.
+    finished: bool = False
+    task: str = SingleLabel().kind
+    #: Digests of the local weights that it started from, if they were noted.
+    start: list[str] | None = None
 
     @property
     def model(self) -> Path:
         return self.folder / MODEL
 
     @property
-    def finished(self) -> bool:
-        return self.kept_epoch is not None
-
-    @property
     def has_progress(self) -> bool:
-        return self.finished or any((self.folder / name).exists() for name in (LAST, BEST, MODEL))
+        names = (LAST, BEST, MODEL)
+        return self.kept_epoch is not None or any((self.folder / n).exists() for n in names)
 
     def save(self) -> None:
         record = {"format": FORMAT, **asdict(self)}
         del record["folder"]
         recipe = yaml.safe_dump(self.recipe, sort_keys=False, default_flow_style=None)
-        if not (self.folder / RECORD).exists():
-            write_json(
-                self.folder / RECORD, record
-            )  # First, so that the other files have an owner.
+        if not (self.folder / RECORD).exists():  # First, so that the other files have an owner.
+            write_json(self.folder / RECORD, record)
         write_bytes(self.folder / RECIPE, recipe.encode())
         if self.history:
             table = io.StringIO()
@@ -74,12 +76,12 @@ class Run:
 def read_run(folder: Path) -> Run:
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        check_format(record, folder)
+        if check_format(record, folder) == format_1.RULES:
+            record = format_1.upgrade_run(record)
         del record["format"]
-        if scores := record["scores"]:
-            scores["interval"] = tuple(scores["interval"])
-            scores["confused"] = [tuple(pair) for pair in scores["confused"]]
-            record["scores"] = Scores(**scores)
+        record["data"] = DataSummary(**record["data"])
+        if record["scores"]:
+            record["scores"] = TASKS[record["task"]].read_scores(record["scores"])
         return Run(folder, **record)
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise SattnError(
@@ -93,25 +95,24 @@ def runs_below(folder: Path) -> list[Run]:
     return [read_run(run) for run in sorted(folders - {scratch_of(folder / RECORD)})]
 
 
-def differences(run: Run, request: dict[str, Any], data: dict[str, Any]) -> list[str]:
-    keys = sorted(k for k in run.request.keys() | request if run.request.get(k) != request.get(k))
-    return keys + ["data"] * (run.data["fingerprints"] != data["fingerprints"])
+def differences(run: Run, request: dict[str, Any]) -> list[str]:
+    return sorted(k for k in run.request.keys() | request if run.request.get(k) != request.get(k))
 
 
 def refuse(folder: Path, why: str) -> SattnError:
     return SattnError(f"{folder} holds {why}. Nothing was changed; choose another --out.")
 
 
-def run_to_resume(folder: Path, request: dict[str, Any], data: dict[str, Any]) -> Run | None:
-    """The folder's run if it is this command's, and None if there is nothing in it to lose."""
+def run_to_resume(folder: Path, request: dict[str, Any]) -> Run | None:
+    """The folder's run if it has these settings, and None if there is nothing in it to lose."""
     if not (folder / RECORD).exists():
-        names = (RECIPE, HISTORY, MODEL, LAST, BEST, PREDICTIONS, FACTORS, "args.yaml")
+        names = (RECIPE, HISTORY, MODEL, LAST, BEST, RESULTS, FACTORS, "args.yaml")
         if taken := [name for name in names if (folder / name).exists()]:
             raise refuse(folder, f"files of something else ({some(taken)})")
         return None
     run = read_run(folder)
     if not run.has_progress:
         return None
-    if changed := differences(run, request, data):
+    if changed := differences(run, request):
         raise refuse(folder, f"another run, which differs in {some(changed)}")
     return run

@@ -10,7 +10,7 @@ from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.layers.crop import resized_crop
-from timm_sattn.training.recipe import Recipe
+from timm_sattn.training.recipe import FullRecipe
 
 _TRIES = 10
 
@@ -18,7 +18,7 @@ _TRIES = 10
 class Augment:
     """uint8 images and class numbers -> the model's input, and targets that mixing may soften."""
 
-    def __init__(self, recipe: Recipe, preprocessing: Preprocessing, classes: int) -> None:
+    def __init__(self, recipe: FullRecipe, preprocessing: Preprocessing, classes: int) -> None:
         self.recipe, self.preprocessing = recipe, preprocessing
         self.mix = None
         if recipe.mixup or recipe.cutmix:
@@ -48,7 +48,6 @@ class Augment:
         recipe, (count, _, height, width) = self.recipe, images.shape
         if recipe.no_aug:
             return torch.cat([images.new_zeros(count, 2), images.new_ones(count, 2)], 1).float()
-        assert recipe.ratio
         boxes = random_boxes(count, width / height, recipe.scale, recipe.ratio, images.device)
         chance = torch.rand(count, 2, device=images.device)
         flipped = torch.stack([chance[:, 0] < recipe.hflip, chance[:, 1] < recipe.vflip], 1)

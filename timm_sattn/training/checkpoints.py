@@ -3,16 +3,18 @@
 import json
 import math
 import time
+import zlib
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from timm_sattn.errors import SattnError
+from timm_sattn.storage import format_1
 from timm_sattn.storage.atomic import write_tensors
-from timm_sattn.storage.run_folder import BEST, LAST
+from timm_sattn.storage.run_folder import BEST, LAST, Run
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.step import Stepper
 
@@ -43,8 +45,11 @@ class Best:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, stepper: Stepper, processes: Processes) -> None:
-        self.folder, self.stepper, self.processes = folder, stepper, processes
+    def __init__(self, run: Run, stepper: Stepper, processes: Processes) -> None:
+        self.folder, self.stepper, self.processes = run.folder, stepper, processes
+        # Part of each checksum, so that another run's checkpoint fails it too.
+        self._old = run.data.rules == format_1.RULES
+        self._owner = json.dumps([run.request, run.data.content], sort_keys=True)
         self.best = Best()
         self._best_on_disk = 0
         self._saved_at, self._cost = time.monotonic(), 0.0
@@ -66,22 +71,18 @@ class Checkpoints:
         started, best = time.monotonic(), self.best
         # The best goes first and carries its own score, so that a kill in between does no harm.
         if best.epoch != self._best_on_disk:
-            write_tensors(
-                self.folder / BEST, best.state, sattn=json.dumps([best.epoch, best.merit])
-            )
+            self._write_file(BEST, best.state, [best.epoch, best.merit])
             self._best_on_disk = best.epoch
         tensors = {f"model/{key}": value for key, value in self.stepper.model.state_dict().items()}
         for index, state in self.stepper.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
-        write_tensors(self.folder / LAST, tensors, sattn=json.dumps(asdict(position)))
+        self._write_file(LAST, tensors, asdict(position))
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - started
 
     def restore(self) -> Position:
         """Load what the folder holds. Only the writer reads it, so machines need no shared disk."""
-        best, last = self.processes.on_writer(
-            lambda: [_read(self.folder / n) for n in (BEST, LAST)]
-        )
+        best, last = self.processes.on_writer(lambda: [*map(self._read_file, (BEST, LAST))])
         if best:
             epoch, merit = json.loads(best[1])
             self.best, self._best_on_disk = Best(epoch, merit, best[0]), epoch
@@ -109,13 +110,28 @@ class Checkpoints:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         return position
 
+    def _checksum(self, tensors: dict[str, Tensor], facts: str) -> str:
+        total = zlib.crc32((self._owner + facts).encode())
+        for key, value in sorted(tensors.items()):
+            total = zlib.crc32(f"{key}{value.dtype}{value.shape}".encode(), total)
+            total = zlib.crc32(value.reshape(-1).view(torch.uint8).numpy().data, total)
+        return str(total)
 
-def _read(path: Path) -> tuple[dict[str, Tensor], str] | None:
-    if not path.exists():
-        return None
-    try:
-        with safe_open(path, "pt") as file:
-            keys = file.keys()
-            return {key: file.get_tensor(key).clone() for key in keys}, file.metadata()["sattn"]
-    except SafetensorError as error:
-        raise SattnError(f"{path} is damaged. Copy it again, or choose another --out.") from error
+    def _write_file(self, name: str, tensors: dict[str, Tensor], facts: object) -> None:
+        plain = {key: value.detach().contiguous().cpu() for key, value in tensors.items()}
+        text = json.dumps(facts)
+        write_tensors(self.folder / name, plain, sattn=text, crc32=self._checksum(plain, text))
+
+    def _read_file(self, name: str) -> tuple[dict[str, Tensor], str] | None:
+        path = self.folder / name
+        if not path.exists():
+            return None
+        with suppress(SafetensorError, KeyError), safe_open(path, "pt") as file:
+            keys, notes = file.keys(), file.metadata() or {}
+            tensors, facts = {key: file.get_tensor(key).clone() for key in keys}, notes["sattn"]
+            unchecked = self._old and notes.keys() == format_1.CHECKPOINT_KEYS
+            if unchecked or notes["crc32"] == self._checksum(tensors, facts):
+                return tensors, facts
+        raise SattnError(
+            f"{path} is damaged, or is not this run's. Copy it again, or choose another --out."
+        )

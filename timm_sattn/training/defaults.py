@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from timm_sattn import hardware
-from timm_sattn.data.images import ImageError, Sample, read_image
-from timm_sattn.training.recipe import Recipe
+from timm_sattn.data.images import ImageError, read_image
+from timm_sattn.data.samples import Sample
+from timm_sattn.training.recipe import FullRecipe, Recipe
 
 _TINY = 64
 _PROBES = 24
@@ -29,7 +30,7 @@ def probe_sizes(samples: Sequence[Sample]) -> np.ndarray:
 
 def complete(
     recipe: Recipe, cfg: Mapping[str, Any], sizes: np.ndarray, count: int, device: torch.device
-) -> Recipe:
+) -> FullRecipe:
     """`recipe` with nothing left open. `cfg` is the model's, and `count` the training images'."""
     gpu = device.type != "cpu"
     channels = cfg["input_size"][0]
@@ -48,6 +49,7 @@ def complete(
     chosen = {
         "input_size": input_size,
         "crop_pct": 1.0,
+        "crop_mode": "center" if (recipe.crop_pct or 1) < 1 else "squash",
         "epochs": epochs,
         "batch_size": batch_size,
         "lr": _learning_rate(recipe, cfg, height * width),
@@ -56,8 +58,7 @@ def complete(
         "train_interpolation": recipe.interpolation,
         "torchcompile": "inductor" if long_run else "",
     }
-    chosen = {key: value for key, value in chosen.items() if getattr(recipe, key) is None}
-    return recipe.model_copy(update={**chosen, "img_size": None})
+    return FullRecipe(**chosen | recipe.as_dict() | {"img_size": None})
 
 
 def _input_size(cfg: Mapping[str, Any], sizes: np.ndarray, gpu: bool) -> tuple[int, int]:
@@ -67,7 +68,7 @@ def _input_size(cfg: Mapping[str, Any], sizes: np.ndarray, gpu: bool) -> tuple[i
     # Small images gain from being enlarged, since an ImageNet stem quarters them at once.
     side = math.sqrt(np.median(sizes.prod(axis=1)))
     side = min(max(224, math.sqrt(height * width)), side * (4 if gpu else 2))
-    # As wide or as tall as nine images in ten are, so that the centre crop loses little.
+    # As wide or as tall as nine images in ten are, so that few are distorted much.
     aspect = np.clip(1, *np.percentile(sizes[:, 1] / sizes[:, 0], (10, 90)))
     stretch = math.sqrt(np.clip(aspect, 1 / 4, 4))
     return max(1, round(side / stretch / 32)) * 32, max(1, round(side * stretch / 32)) * 32
@@ -78,7 +79,7 @@ def _learning_rate(recipe: Recipe, cfg: Mapping[str, Any], pixels: int) -> float
     if recipe.opt == "sgd":
         return 0.02
     backbone = recipe.model_kwargs.get("backbone", cfg["architecture"])
-    if recipe.pretrained and "resne" not in backbone:
+    if recipe.pretrained and "resne" not in str(backbone):
         return 1e-4
     # At 32 px, the last stage has one pixel, and much of what ImageNet taught it must change.
     return 4e-3 if pixels <= 32**2 else 2e-3

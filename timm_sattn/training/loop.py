@@ -3,25 +3,24 @@
 import math
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from timm.scheduler import create_scheduler_v2
 from timm.utils import random_seed
 from torch import nn
-from torch.nn import functional as F
 from tqdm import tqdm
 
 from timm_sattn.console import note, progress
+from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.errors import SattnError
-from timm_sattn.metrics import predicted
+from timm_sattn.storage.run_folder import Run
 from timm_sattn.training.augment import Augment
 from timm_sattn.training.checkpoints import Checkpoints, Position
-from timm_sattn.training.images import Images
+from timm_sattn.training.images import ImagePool
 from timm_sattn.training.plan import Plan
 from timm_sattn.training.processes import Processes
-from timm_sattn.training.recipe import Recipe
+from timm_sattn.training.recipe import FullRecipe
 from timm_sattn.training.step import Stepper
 
 History = list[dict[str, float]]
@@ -33,18 +32,19 @@ class Trainer:
     def __init__(
         self,
         model: nn.Module,
-        recipe: Recipe,
+        recipe: FullRecipe,
         preprocessing: Preprocessing,
-        train: Images,
-        val: Images,
-        folder: Path,
+        split: Dataset,
+        pool: ImagePool,
+        run: Run,
         processes: Processes,
     ) -> None:
         self.model, self.recipe, self.preprocessing = model, recipe, preprocessing
-        self.train, self.val, self.processes = train, val, processes
-        self.plan = Plan.of(recipe, len(train), processes.rank, processes.count)
-        self.augment = Augment(recipe, preprocessing, classes=int(train.targets.max()) + 1)
-        self.stepper = Stepper(model, recipe, processes)
+        self.task, self.classes, self.processes = split.task, split.classes, processes
+        self.train, self.val = pool.images(split, preprocessing)
+        self.plan = Plan.of(recipe, len(self.train), processes.rank, processes.count)
+        self.augment = Augment(recipe, preprocessing, len(self.classes))
+        self.stepper = Stepper(model, recipe, self.task, processes)
         self.scheduler, _ = create_scheduler_v2(
             self.stepper.optimizer,
             recipe.sched,
@@ -55,7 +55,7 @@ class Trainer:
             step_on_epochs=False,
             updates_per_epoch=self.plan.steps_per_epoch,
         )
-        self.checkpoints = Checkpoints(folder, self.stepper, processes)
+        self.checkpoints = Checkpoints(run, self.stepper, processes)
         self.position = Position(processes.count)
         self._clock = time.monotonic()
 
@@ -153,16 +153,14 @@ class Trainer:
     def _validate(self) -> dict[str, float]:
         """Each image is scored once, by one of the processes."""
         self.model.eval()
-        rows = torch.arange(len(self.val))[self.processes.rank :: self.processes.count]
-        sums = torch.zeros(4, device=self.processes.device)
-        batches = self.val.batches(rows.split(self.plan.batch_size)) if len(rows) else ()
-        for images, targets in batches:
+        rows = torch.arange(len(self.val)).tensor_split(self.processes.count)[self.processes.rank]
+        facts = []
+        for images, targets in (
+            self.val.batches(rows.split(self.plan.batch_size)) if len(rows) else ()
+        ):
             with self.stepper.autocast():
                 logits = self.model(self.preprocessing.normalize(images)).float()
-            guesses, losses = predicted(logits), F.cross_entropy(logits, targets, reduction="none")
-            finite = guesses >= 0  # As in `score`: the others are wrong, and have no loss.
-            parts = [torch.ones_like(losses), finite, losses.where(finite, 0), guesses == targets]
-            sums += torch.stack(parts).sum(1)
-        sums = self.processes.total(sums).cpu().double()
-        count, loss, top1 = int(sums[0]), float(sums[2] / sums[1]), float(100 * sums[3] / sums[0])
-        return {"val_images": count, "val_loss": loss, "val_top1": top1}
+            facts.append(self.task.facts(logits, targets))
+        everyones = torch.cat(self.processes.gather([part.cpu() for part in facts]))
+        scores, _ = self.task.score(everyones, self.val.targets.cpu(), self.classes, "val")
+        return {"val_images": scores.n, "val_loss": scores.loss, "val_top1": scores.top1}

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from timm_sattn.training.recipe import Recipe
+from timm_sattn.training.recipe import FullRecipe
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,7 @@ class Plan:
     processes: int = 1
 
     @classmethod
-    def of(cls, recipe: Recipe, images: int, rank: int = 0, processes: int = 1) -> "Plan":
-        assert recipe.epochs and recipe.batch_size
+    def of(cls, recipe: FullRecipe, images: int, rank: int = 0, processes: int = 1) -> "Plan":
         # BatchNorm needs two images, and mixing needs pairs.
         batch_size = max(2, min(recipe.batch_size, math.ceil(images / processes)))
         batch_size += batch_size % 2 if recipe.mixup or recipe.cutmix else 0

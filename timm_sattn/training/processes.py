@@ -48,6 +48,13 @@ class Processes:
             dist.all_reduce(values)
         return values
 
+    def gather(self, items: list[Result]) -> list[Result]:
+        """All processes' items, by rank."""
+        parts = [items] * self.count
+        if self.count > 1:
+            dist.all_gather_object(parts, items)
+        return [item for part in parts for item in part]
+
     def share_buffers(self, model: nn.Module) -> None:
         """Give every process the writer's BatchNorm statistics, which are the ones saved."""
         if self.count > 1:

@@ -1,9 +1,18 @@
 """A recipe: the settings of a run, in a subset of the keys of timm's `train.py`."""
 
+import reprlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from timm_sattn.errors import SattnError, suggest
 
@@ -19,6 +28,19 @@ class _Settings(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
     )
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: object, info: ValidationInfo) -> object:
+        """YAML reads `yes` as true, which would pass for the number 1."""
+        kind = cls.model_fields[str(info.field_name)].annotation
+        is_switch = kind in (bool, bool | None, Literal[True])
+        items = value if isinstance(value, list | tuple) else [value]
+        if not is_switch and any(isinstance(item, bool) for item in items):
+            share = info.field_name in ("hflip", "vflip", "reprob", "mixup_prob")
+            wanted = "a probability, such as 0.5" if share else "a number or a name"
+            raise ValueError(f"it takes {wanted}, and not yes or no")
+        return value
+
 
 class Extras(_Settings):
     """The `sattn:` block: what only our trainer does. `train.py` ignores it."""
@@ -30,7 +52,7 @@ class Extras(_Settings):
 
 
 class Recipe(_Settings):
-    """None stands for a setting that is chosen from the data and the machine."""
+    """What was asked for. A setting of None is chosen from the data and the machine."""
 
     model: str = "streamlined_resnet50"
     pretrained: bool = True
@@ -41,6 +63,7 @@ class Recipe(_Settings):
     img_size: Side | None = None
     input_size: tuple[Literal[1, 3], Side, Side] | None = None
     crop_pct: Annotated[float, Field(gt=0, le=1)] | None = None
+    crop_mode: Literal["squash", "center", "border"] | None = None
     interpolation: Literal["bilinear", "bicubic"] = "bicubic"
 
     epochs: Annotated[int, Field(ge=1)] | None = None
@@ -85,13 +108,6 @@ class Recipe(_Settings):
 
     sattn: Extras = Extras()
 
-    @field_validator("epochs", "batch_size", "lr", "seed", "img_size", mode="before")
-    @classmethod
-    def _not_a_switch(cls, value: object) -> object:
-        if isinstance(value, bool):
-            raise ValueError("it takes a number")
-        return value
-
     @field_validator("scale", "ratio")
     @classmethod
     def _ascending(cls, pair: tuple[float, float] | None) -> tuple[float, float] | None:
@@ -118,6 +134,21 @@ class Recipe(_Settings):
         return self.model_dump(mode="json", exclude_unset=True)
 
 
+class FullRecipe(Recipe):
+    """What a run uses: a recipe with nothing left open."""
+
+    input_size: tuple[Literal[1, 3], Side, Side]
+    crop_pct: float
+    crop_mode: Literal["squash", "center", "border"]
+    epochs: int
+    batch_size: int
+    lr: float
+    warmup_epochs: float
+    ratio: tuple[float, float]
+    train_interpolation: Literal["bilinear", "bicubic"]
+    torchcompile: Literal["inductor", ""]
+
+
 def make_recipe(settings: Mapping[str, Any], source: object = "The recipe") -> Recipe:
     try:
         return Recipe.model_validate(settings)
@@ -129,5 +160,5 @@ def make_recipe(settings: Mapping[str, Any], source: object = "The recipe") -> R
             hint = suggest(key, known) or " The keys are listed in docs/recipes.md."
             raise SattnError(f"{source}: '{key}' is not a supported key.{hint}") from None
         reason = fault["msg"].removeprefix("Value error, ")
-        where = f"{key} is {fault['input']!r}: " if key else ""
+        where = f"{key} is {reprlib.repr(fault['input'])}: " if key else ""
         raise SattnError(f"{source}: {where}{reason[0].lower()}{reason[1:]}.") from None

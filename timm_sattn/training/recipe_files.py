@@ -2,20 +2,35 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from timm_sattn.errors import SattnError, suggest
+from timm_sattn.errors import SattnError, first_line, suggest
 from timm_sattn.resources import RECIPES
 from timm_sattn.training.recipe import Recipe, make_recipe
 
+#: The values in a recipe, with every alias written out.
+MAX_VALUES = 100_000
+
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML would let the second of two equal keys win without a word."""
+    def construct_document(self, node: yaml.Node) -> Any:
+        """A few lines of aliases can stand for billions of values, or for themselves."""
+        waiting = [node]
+        for _ in range(MAX_VALUES):
+            if not waiting:
+                return super().construct_document(node)
+            last = waiting.pop()
+            if isinstance(last, yaml.CollectionNode):
+                pairs = isinstance(last, yaml.MappingNode)
+                waiting += chain.from_iterable(last.value) if pairs else last.value
+        raise yaml.MarkedYAMLError(problem=f"its aliases stand for over {MAX_VALUES:,} values")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        """PyYAML would let the second of two equal keys win without a word."""
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
@@ -33,6 +48,8 @@ def parse_yaml(content: str | bytes, source: object) -> Any:
         raise SattnError(f"{source}{line} is not valid YAML: {error.problem}.") from error
     except yaml.YAMLError as error:
         raise SattnError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
+    except (RecursionError, ValueError) as error:
+        raise SattnError(f"{source} is not valid YAML: {first_line(error)}.") from error
 
 
 def find_recipe(recipe: str | Path, family: str | None = None) -> Path:
@@ -71,5 +88,7 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise SattnError(f"--set takes KEY=VALUE, such as lr=0.001, not '{assignment}'.")
+        if key.strip() in settings:
+            raise SattnError(f"--set gives '{key.strip()}' twice. Give it once.")
         settings[key.strip()] = parse_yaml(value, f"--set {assignment}")
     return settings

@@ -8,10 +8,12 @@ from timm.utils import random_seed
 from torch import nn
 
 from timm_sattn.console import note
-from timm_sattn.data.dataset import Dataset, class_order
+from timm_sattn.data.dataset import Dataset
 from timm_sattn.errors import some
 from timm_sattn.models.low_rank import add_factors, without_rank
-from timm_sattn.storage.model_folder import LoadedModel, labels_of, load_model
+from timm_sattn.storage.model_config import ModelConfig
+from timm_sattn.storage.model_folder import load_model
+from timm_sattn.tasks.labels import class_order
 from timm_sattn.training.recipe import Recipe
 
 
@@ -25,19 +27,18 @@ def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, A
     if recipe.input_size and recipe.input_size[0] != 3:
         args["in_chans"] = recipe.input_size[0]
 
-    def load() -> LoadedModel:
+    def load() -> tuple[Any, ModelConfig]:
         # With its own head, since timm checks the checkpoint's keys only then.
         dropout = {"drop_rate": recipe.drop or None, "drop_path_rate": recipe.drop_path}
         return load_model(recipe.model, recipe.pretrained, to_train=True, **{**dropout, **args})
 
-    loaded = load()
+    model, config = load()
     size = recipe.input_size[1:] if recipe.input_size else (recipe.img_size, recipe.img_size)
-    cfg = loaded.config["pretrained_cfg"]
+    cfg = config.pretrained_cfg
     if cfg.get("fixed_input_size") and size[0] and size != tuple(cfg["input_size"][1:]):
         args["img_size"] = list(size)
-        loaded = load()
-    model: Any = loaded.module
-    if labels_of(loaded.config) != labels:
+        model, config = load()
+    if labels not in (config.labels, config.class_names):
         if recipe.pretrained:
             note(f"Replaced the {model.num_classes}-class head and its labels: {len(labels)} now.")
         model.reset_classifier(len(labels))
@@ -47,7 +48,7 @@ def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, A
             model.set_levels(args["levels"])
     if recipe.grad_checkpointing:
         model.set_grad_checkpointing()
-    return model, loaded.config.get("model_args", {}) | args
+    return model, config.model_args | args
 
 
 def _levels(dataset: Dataset) -> list[list[int]]:

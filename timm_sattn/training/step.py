@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 
 import torch
 from timm.models.resnet import ResNet
 from timm.optim import create_optimizer_v2
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
 from timm_sattn import hardware
+from timm_sattn.tasks.task import Criterion, Task
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.small_maps import SmallMapsAsProducts
@@ -20,10 +19,9 @@ from timm_sattn.training.small_maps import SmallMapsAsProducts
 class _Objective(nn.Module):
     """The model and its loss as one module, to be compiled or distributed as a whole."""
 
-    def __init__(self, model: nn.Module, smoothing: float) -> None:
+    def __init__(self, model: nn.Module, criterion: Criterion) -> None:
         super().__init__()
-        self.model = model
-        self.criterion = partial(F.cross_entropy, label_smoothing=smoothing)
+        self.model, self.criterion = model, criterion
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
         if own_loss := getattr(self.model, "training_loss", None):
@@ -55,11 +53,11 @@ class _Replay:
 class Stepper:
     """Owns the optimiser, and how the model runs: device, layout, precision, processes."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, processes: Processes) -> None:
+    def __init__(self, model: nn.Module, recipe: Recipe, task: Task, processes: Processes) -> None:
         self.recipe, self.device = recipe, processes.device
         self.layout = torch.channels_last if recipe.channels_last else torch.contiguous_format
         self.model = model.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
-        self.dtype = _precision(recipe, self.device)
+        self.dtype = precision_of(recipe, self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.optimizer = create_optimizer_v2(
             model,
@@ -68,9 +66,13 @@ class Stepper:
             recipe.weight_decay,
             recipe.momentum,
             layer_decay=recipe.layer_decay,
-            fused=True,
+            # If float16 skips its first step, fused SGD starts from uninitialised momentum.
+            fused=not (recipe.opt == "sgd" and self.scaler.is_enabled()),
         )
-        objective: nn.Module = _Objective(model, recipe.smoothing)
+        if recipe.sched == "none":  # timm leaves layer decay to the scheduler.
+            for group in self.optimizer.param_groups:
+                group["lr"] *= group.get("lr_scale", 1)
+        objective: nn.Module = _Objective(model, task.criterion(recipe.smoothing))
         if processes.count > 1:
             objective = DistributedDataParallel(objective)
         self.objective: Callable[[Tensor, Tensor], Tensor] = (
@@ -116,7 +118,7 @@ class Stepper:
         return loss.detach()
 
 
-def _precision(recipe: Recipe, device: torch.device) -> torch.dtype:
+def precision_of(recipe: Recipe, device: torch.device) -> torch.dtype:
     if recipe.amp is False:
         return torch.float32
     if recipe.amp_dtype:

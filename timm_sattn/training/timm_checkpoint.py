@@ -22,7 +22,7 @@ class TimmCheckpoint:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """The arguments that shaped the weights, without the paths of the user's machine."""
+        """The arguments that shaped the weights."""
         keys = [*Recipe.model_fields, "aa", "model_ema", "model_ema_decay", "bce_loss"]
         return {key: self.args[key] for key in keys if self.args.get(key) is not None}
 
@@ -36,12 +36,15 @@ def read_timm_checkpoint(file: Path) -> TimmCheckpoint:
         with torch.serialization.safe_globals([argparse.Namespace]):
             saved = torch.load(file, map_location="cpu", weights_only=True)
         args, ema = vars(saved["args"]), saved.get("state_dict_ema") is not None
+        args |= {"model": args["model"].strip(), "num_classes": int(args["num_classes"])}
+        args["model_kwargs"] = dict(args.get("model_kwargs") or {})
         state = clean_state_dict(saved["state_dict_ema" if ema else "state_dict"])
+        finite = all(value.isfinite().all() for value in state.values())
     except Exception as error:  # What torch raises depends on what the file really is.
         raise SattnError(
             f"{file} is not a checkpoint of timm's train.py, with weights, arguments and nothing "
             "else. Give its model_best.pth.tar or last.pth.tar."
         ) from error
-    if not all(value.isfinite().all() for value in state.values()):
+    if not finite:
         raise SattnError(f"{file} holds NaN or infinite weights. Train again with a lower --lr.")
     return TimmCheckpoint(state, ema, args)

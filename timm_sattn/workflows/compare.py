@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from timm_sattn.errors import SattnError
+from timm_sattn.outputs import PAGE_MARK, require_replaceable
 from timm_sattn.reporting.comparison import Comparison, compare_runs
 from timm_sattn.reporting.page import render_page
 from timm_sattn.storage.atomic import write_bytes
@@ -20,6 +21,8 @@ def compare(
     page = None if out is None else Path(out).expanduser()
     if page and page.suffix.lower() not in (".html", ".htm"):
         raise SattnError(f"--out must end in .html, and {page} does not.")
+    if page:
+        require_replaceable(page, PAGE_MARK)
     folders = [runs] if isinstance(runs, str | Path) else runs
     found = {
         run.folder.resolve(): run

@@ -1,21 +1,23 @@
 """`convert`: a checkpoint of timm's `train.py` as a model folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from timm.utils import natural_key
 
 from timm_sattn import hardware
 from timm_sattn.console import note
-from timm_sattn.data.dataset import Dataset, clean_label
+from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.folders import read_manifest, text_of
+from timm_sattn.data.options import DataOptions
 from timm_sattn.data.preprocessing import Preprocessing
+from timm_sattn.data.scan import Scan
 from timm_sattn.data.sources import open_dataset
+from timm_sattn.data.summary import DataSummary
 from timm_sattn.errors import SattnError, first_line, some
 from timm_sattn.inference.classifier import Classifier
-from timm_sattn.inference.scoring import score_samples
-from timm_sattn.metrics import Scores
+from timm_sattn.inference.scoring import score_split
 from timm_sattn.models.low_rank import (
     StateDict,
     is_factored,
@@ -24,11 +26,13 @@ from timm_sattn.models.low_rank import (
     without_rank,
 )
 from timm_sattn.storage.atomic import require_empty, write_tensors
-from timm_sattn.storage.card import render_card
-from timm_sattn.storage.model_config import describe_data, new_config, with_scores
-from timm_sattn.storage.model_folder import load_model, save_model
+from timm_sattn.storage.model_config import Provenance, new_config
+from timm_sattn.storage.model_folder import load_model, save_config, save_model
 from timm_sattn.storage.run_folder import FACTORS
+from timm_sattn.tasks import Scores
+from timm_sattn.tasks.labels import clean_label
 from timm_sattn.training.timm_checkpoint import read_timm_checkpoint
+from timm_sattn.training.timm_inputs import seen_by_train_py
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,15 @@ def convert(
     data: str | Path,
     out: str | Path,
     *,
-    level: str | None = None,
+    skip_bad: bool = False,
     device: str | None = None,
+    **options: Unpack[DataOptions],
 ) -> Converted:
     """`data` is the folder that `train.py` read, or what `prepare` made it from."""
     out = Path(out).expanduser()
     require_empty(out)
     saved = read_timm_checkpoint(Path(checkpoint).expanduser())
-    args, dataset = saved.args, open_dataset(data, level)
+    args, dataset = saved.args, open_dataset(data, **options)
     labels = _labels(args, dataset, Path(data))
     note("Took the EMA weights." if saved.ema else "Took the plain weights: there are no EMA ones.")
 
@@ -60,10 +65,10 @@ def convert(
     channels = args.get("in_chans") or (args.get("input_size") or [3])[0]
     model_args |= {"global_pool": args["gp"]} if args.get("gp") else {}
     model_args |= {"in_chans": channels} if channels != 3 else {}
-    loaded = load_model(
+    model, base = load_model(
         args["model"], pretrained=False, to_train=True, num_classes=len(labels), **model_args
     )
-    model, cfg = loaded.module, loaded.config["pretrained_cfg"]
+    cfg = base.pretrained_cfg
     state = _with_head_for(saved.state, cfg["classifier"], len(labels), args["num_classes"])
     try:
         model.load_state_dict(merged_state(state))
@@ -72,22 +77,25 @@ def convert(
             f"{checkpoint} does not fit {args['model']} ({first_line(error)})."
         ) from error
 
-    preprocessing = Preprocessing.of(cfg, **args | {"crop_mode": "center"})
-    training = {
-        "trainer": "timm's train.py",
-        "data": describe_data(dataset),
-        "recipe": saved.recipe,
-    }
-    model_args = loaded.config.get("model_args", {}) | model_args
-    config, scores = new_config(model, model_args, labels, preprocessing, training), None
-    if dataset.test:
-        classifier = Classifier.of(model, config, hardware.pick_device(device))
-        scores = score_samples(classifier, dataset.test, "test").scores
-        config = with_scores(config, [scores])
-    save_model(out, model.state_dict(), config, render_card(config))
+    scan = Scan(dataset, skip_bad)
+    seen = seen_by_train_py(args, scan, Path(data).expanduser())
+    preprocessing = Preprocessing.of(cfg, **args | {"crop_mode": args.get("crop_mode") or "center"})
+    provenance = Provenance(
+        trainer="timm's train.py",
+        data=DataSummary.of(dataset, scan.whole()),
+        recipe=saved.recipe,
+        **seen.facts,
+    )
+    preprocessing = replace(preprocessing, reading=scan.reading)
+    config = new_config(model, base.model_args | model_args, labels, preprocessing, provenance)
+    save_model(out, model.state_dict(), config, seen)
     if is_factored(state):
         write_tensors(out / FACTORS, split_state(state)[1])
-    return Converted(out, saved.ema, scores)
+    classifier = Classifier.of(model, config, hardware.pick_device(device), inplace=True)
+    scored = score_split(classifier, seen, scan, "test") if dataset.test else None
+    if scored:
+        save_config(out, config.with_scores(scored.scores))
+    return Converted(out, saved.ema, scored.scores if scored else None)
 
 
 def _labels(args: dict[str, Any], dataset: Dataset, data: Path) -> list[str]:

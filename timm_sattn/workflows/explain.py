@@ -7,21 +7,25 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from timm_sattn import hardware
 from timm_sattn.console import note
-from timm_sattn.data.dataset import clean_label
 from timm_sattn.data.decoding import parallel_map, report_unreadable, worker_count
-from timm_sattn.data.folders import gather_images, text_of
-from timm_sattn.data.images import ImageError, Sample, read_image
+from timm_sattn.data.folders import text_of
+from timm_sattn.data.images import ImageError, read_image
+from timm_sattn.data.inputs import gather_images
+from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError, some, suggest
 from timm_sattn.inference.attention import Attention, read_attention
 from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.maps import Maps, class_maps
+from timm_sattn.outputs import PICTURE_MARK, require_replaceable
 from timm_sattn.reporting import heatmaps
 from timm_sattn.reporting.grid import CELL_PX, Cell, draw_grid, fit
 from timm_sattn.storage.atomic import written_aside
 from timm_sattn.storage.model_folder import load_model
+from timm_sattn.tasks.labels import clean_label
 from timm_sattn.workflows.predict import MARGIN
 
 MAX_IMAGES = 1000
@@ -63,6 +67,7 @@ def explain(
         raise SattnError(f"--out must end in .png, and {out} does not.")
     if out.exists() and any(file.exists() and out.samefile(file) for file in files):
         raise SattnError(f"{out} is one of the images to explain. Choose another --out.")
+    require_replaceable(out, PICTURE_MARK)
     if len(files) > MAX_IMAGES:
         raise SattnError(f"One picture takes {MAX_IMAGES:,} images at most, not {len(files):,}.")
     samples = [Sample(file, text_of(file.name)) for file in files]
@@ -77,8 +82,10 @@ def explain(
             maps.append(model_maps)
             headings += model_columns
             columns += model_columns.values()
+    grid, signature = draw_grid(headings, list(zip(*columns, strict=True))), PngInfo()
+    signature.add_text("Software", PICTURE_MARK)
     with written_aside(out) as aside:
-        draw_grid(headings, list(zip(*columns, strict=True))).save(aside, "PNG", compress_level=3)
+        grid.save(aside, "PNG", compress_level=3, pnginfo=signature)
     return Explanation(out, maps)
 
 
@@ -92,18 +99,19 @@ def _original(sample: Sample) -> Cell | str:
 def _explain_model(model: str | Path, request: _Request) -> tuple[Maps, Columns]:
     if str(model).lower().endswith(".onnx"):
         raise SattnError(f"Maps need the PyTorch model. Give the folder that {model} came from.")
-    loaded = load_model(model)
-    classifier = Classifier.of(loaded.module, loaded.config, request.device, not request.attention)
+    module, config = load_model(model)
+    classifier = Classifier.of(module, config, request.device, not request.attention)
     fast, labels, name = classifier.module, classifier.labels, _name(model)
     wanted = None if request.label is None else _class_number(request.label, labels, name)
     columns: Columns = {}
     parts = []
     for batch, inputs in classifier.inputs(request.samples, MARGIN):
+        report_unreadable(list(batch.errors.values()))
         classes = None if wanted is None else torch.full((len(inputs),), wanted)
         maps = class_maps(fast, inputs, classes, request.method, request.stage)
         gates = None
         if request.attention:
-            gates = read_attention(loaded.module.to(request.device), inputs, request.stage)
+            gates = read_attention(module.to(request.device), inputs, request.stage)
         regions = fast.regions(inputs).cpu().numpy() if hasattr(fast, "regions") else None  # type: ignore[operator]
         for row, pixels in enumerate(batch.pixels):
             seen = fit(Image.fromarray(pixels))

@@ -2,23 +2,32 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
 import torch
 from torch import Tensor
 
+from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.decoding import report_unreadable
-from timm_sattn.data.images import Sample
-from timm_sattn.data.sources import open_dataset
+from timm_sattn.data.options import DataOptions
+from timm_sattn.data.samples import Sample
+from timm_sattn.data.scan import Scan
 from timm_sattn.errors import SattnError
 from timm_sattn.inference.classifier import Classifier, folded
 from timm_sattn.inference.onnx_export import quantize, write_onnx
-from timm_sattn.inference.onnx_runtime import onnx_module, open_onnx
+from timm_sattn.inference.onnx_runtime import onnx_module, open_onnx, record_beside
+from timm_sattn.outputs import ONNX_MARK, require_replaceable
 from timm_sattn.storage.atomic import written_aside
-from timm_sattn.storage.model_folder import labels_of, load_model
+from timm_sattn.storage.lineage import seen_by
+from timm_sattn.storage.model_folder import SEEN, file_of, load_model
+from timm_sattn.storage.seen import Seen
+from timm_sattn.workflows.opening import scan_for
 
 CALIBRATION_IMAGES, AGREEMENT_IMAGES = 128, 500
+#: How many training images are looked through for both.
+_CANDIDATES = 5000
 #: The largest difference from PyTorch that passes, as a share of the largest logit, or of 1.
 TOLERANCE = 1e-3
 
@@ -38,53 +47,73 @@ def export(
     out: str | Path,
     *,
     int8: str | Path | None = None,
-    level: str | None = None,
     skip_bad: bool = False,
+    **options: Unpack[DataOptions],
 ) -> Exported:
     """Write the folded model. `int8` is data to calibrate on; its test split is never read."""
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise SattnError(f"--out must end in .onnx, and {out} does not.")
+    require_replaceable(out, ONNX_MARK)
     onnx_module("onnxruntime")
-    images = _images_for_int8(int8, level) if int8 else None
-    loaded = load_model(model)
-    config = loaded.config | {"label_names": labels_of(loaded.config)}
+    module, config = load_model(model)
+    names = config.class_names if config.label_descriptions else config.labels
+    config, record = config.model_copy(update={"label_names": names}), file_of(model, SEEN)
+    seen = Seen.read(record, config.timm_sattn)
+    if int8:
+        scan = scan_for(config, int8, skip_bad, options)
+        seen = seen or seen_by(config.timm_sattn, record, scan)
+        calibration, others = _images_for_int8(scan, seen)
+        # The float model's figures are not this file's, which has also learnt from these images.
+        seen |= Seen.of(calibration)
+        config = config.noting(**seen.facts, first_hand=False, metrics={})
     with written_aside(out) as aside:
-        full = aside.with_name("float32") if images else aside
-        write_onnx(folded(loaded.module, torch.device("cpu")), config, full)
+        full = aside.with_name("float32") if int8 else aside
+        write_onnx(folded(module, torch.device("cpu")), config, full)
         reference = open_onnx(full)
-        difference = _check(loaded.module, reference)
-        if not images:
-            return Exported(out, difference)
-        calibration, others = images
-        quantize(full, aside, torch.cat(_inputs(reference, calibration, skip_bad)))
-        small = open_onnx(aside)
-        same = torch.cat(
-            [
-                reference.forward(batch).argmax(1) == small.forward(batch).argmax(1)
-                for batch in _inputs(reference, others, skip_bad)
-            ]
+        done = Exported(out, _check(module, reference))
+        if int8:
+            quantize(full, aside, torch.cat(_inputs(reference, calibration)))
+            small = open_onnx(aside)
+            same = torch.cat(
+                [
+                    reference.forward(batch).argmax(1) == small.forward(batch).argmax(1)
+                    for batch in _inputs(reference, others)
+                ]
+            )
+            done = replace(done, agreement=100 * float(same.double().mean()), compared=len(same))
+    if seen:
+        seen.save(record_beside(out))
+    return done
+
+
+def _images_for_int8(scan: Scan, seen: Seen) -> tuple[list[Sample], list[Sample]]:
+    """Images to calibrate on, learnt ones if there are any, and others to compare on."""
+    chance, dataset = random.Random(0), scan.dataset
+    train, val = (
+        chance.sample(samples, min(most, len(samples)))
+        for samples, most in ((dataset.train, _CANDIDATES), (dataset.val, AGREEMENT_IMAGES))
+    )
+    part = Scan(Dataset(dataset.name, train, val), scan.skip_bad, scan.reading)
+    train, val = part.split("train"), part.split("val")
+    unseen = seen.sift(train).unseen
+    fresh = set(unseen)
+    spare = train[: len(train) if val else len(train) // 2]
+    calibration = ([s for s in train if s not in fresh] or spare)[:CALIBRATION_IMAGES]
+    others = val or [sample for sample in unseen if sample not in calibration]
+    if not others:  # Agreement needs no labels, so learnt images can show it too.
+        calibration, others = spare[:CALIBRATION_IMAGES], train[len(spare) :]
+    if not calibration:
+        raise SattnError(
+            f"'{dataset.name}' has too few training images to calibrate on. Give a hundred."
         )
-        return Exported(out, difference, 100 * float(same.double().mean()), len(same))
+    return calibration, others[:AGREEMENT_IMAGES]
 
 
-def _images_for_int8(data: str | Path, level: str | None) -> tuple[list[Sample], list[Sample]]:
-    """Images to calibrate on, and others to compare on: the validation split's if there is one."""
-    dataset, chance = open_dataset(data, level), random.Random(0)
-    train = chance.sample(dataset.train, len(dataset.train))
-    count = min(CALIBRATION_IMAGES, len(train) if dataset.val else len(train) // 2)
-    if not count:
-        raise SattnError(f"{data} has too few training images to calibrate on. Give a hundred.")
-    others = chance.sample(dataset.val, len(dataset.val)) or train[count:]
-    return train[:count], others[:AGREEMENT_IMAGES]
-
-
-def _inputs(classifier: Classifier, samples: Sequence[Sample], skip_bad: bool) -> list[Tensor]:
+def _inputs(classifier: Classifier, samples: Sequence[Sample]) -> list[Tensor]:
     batches = list(classifier.inputs(samples))
-    report_unreadable([error for batch, _ in batches for error in batch.errors.values()], skip_bad)
-    if not any(batch.rows for batch, _ in batches):
-        raise SattnError("None of the images for int8 can be read. Check the paths.")
-    return [images for batch, images in batches if batch.rows]
+    report_unreadable([error for batch, _ in batches for error in batch.errors.values()])
+    return [images for _, images in batches]
 
 
 @torch.no_grad()

@@ -1,16 +1,29 @@
-"""Opens what a user gives as MODEL, ready to run."""
+"""Opens what a user gives as MODEL, ready to run, and DATA as that model reads it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from timm_sattn import hardware
+from timm_sattn.data.options import DataOptions
+from timm_sattn.data.scan import Scan
+from timm_sattn.data.sources import open_as_before
 from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.onnx_runtime import open_onnx
-from timm_sattn.storage.model_folder import load_model
+from timm_sattn.storage.model_config import ModelConfig
+from timm_sattn.storage.model_folder import SEEN, file_of, load_model
 
 
 def open_classifier(model: str | Path, device: str | None = None) -> Classifier:
     """An `.onnx` file runs in ONNX Runtime on the CPU; anything else, folded, in PyTorch."""
     if str(model).lower().endswith(".onnx"):
         return open_onnx(Path(model).expanduser())
-    loaded = load_model(model)
-    return Classifier.of(loaded.module, loaded.config, hardware.pick_device(device), inplace=True)
+    classifier = Classifier.of(*load_model(model), hardware.pick_device(device), inplace=True)
+    return replace(classifier, record=file_of(model, SEEN))
+
+
+def scan_for(
+    config: ModelConfig, data: str | Path, skip_bad: bool | None, options: DataOptions
+) -> Scan:
+    provenance = config.timm_sattn
+    dataset = open_as_before(data, provenance.data.options if provenance.data else {}, **options)
+    return Scan(dataset, skip_bad, provenance.reading)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from timm_sattn.data.folders import gather_images
-from timm_sattn.data.images import Sample
+from timm_sattn.data.inputs import gather_images
+from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError
 from timm_sattn.workflows.opening import open_classifier
 
@@ -47,7 +47,7 @@ def predictions(
     classifier = open_classifier(model, device)
     labels = classifier.labels
     for batch, logits in classifier.logits([Sample(file) for file in files], MARGIN):
-        probs, classes = logits.softmax(1).topk(min(topk, len(labels)))
+        probs, classes = classifier.task.probabilities(logits).topk(min(topk, len(labels)))
         errors, results = dict(batch.errors), {}
         for row, top, numbers in zip(batch.rows, probs, classes.tolist(), strict=True):
             if top.isfinite().all():

@@ -3,14 +3,23 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 from timm_sattn.console import note, progress
-from timm_sattn.data.decoding import in_batches, parallel_map, report_unreadable, worker_count
+from timm_sattn.data.conflicts import conflicts_in
+from timm_sattn.data.decoding import in_batches, parallel_map, worker_count
+from timm_sattn.data.depth import Reading
 from timm_sattn.data.folders import CLASS_MAP, MANIFEST
-from timm_sattn.data.images import ImageError, Sample, copy_as_plain
+from timm_sattn.data.options import DataOptions
+from timm_sattn.data.plain_copy import copy_as_plain
+from timm_sattn.data.samples import Sample
+from timm_sattn.data.scan import Scan
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.storage.atomic import require_empty, write_bytes, write_json, written_aside
+from timm_sattn.storage.lineage import split_for_training
+from timm_sattn.storage.seen import Seen
 
 
 @dataclass(frozen=True)
@@ -26,14 +35,16 @@ def prepare(
     out: str | Path,
     *,
     train_on_val: bool = False,
-    level: str | None = None,
     skip_bad: bool = False,
+    **options: Unpack[DataOptions],
 ) -> Prepared:
     """Write `train`, `val` and `test`, split as our trainer would, with upright RGB images."""
     out = Path(out).expanduser()
     require_empty(out)
-    dataset = open_dataset(data, level).for_training(train_on_val)
-    note(dataset.summary())
+    scan = Scan(open_dataset(data, **options), skip_bad)
+    scan.dataset.require_trainable()
+    dataset = split_for_training(scan, Seen(), train_on_val)
+    note("\n".join([dataset.summary(), *conflicts_in(scan.whole())]))
     # Numbered, since labels may hold a slash, or differ only in case.
     digits = len(str(len(dataset.classes)))
     folders = {
@@ -46,30 +57,22 @@ def prepare(
             for split, samples in dataset.splits.items()
             for row, sample in enumerate(samples)
         ]
-        errors = []
         with progress("Writing images", len(jobs)) as bar:
-            workers = worker_count([sample for sample, _ in jobs])
-            for results in parallel_map(_copy, in_batches(jobs, 32), workers):
-                errors += [error for error in results if error]
-                bar.update(len(results))
-        report_unreadable(errors, skip_bad)
+            copy, files = partial(_copy, scan.reading), []
+            for written in parallel_map(copy, in_batches(jobs, 32), worker_count(dataset.samples)):
+                files += [file.relative_to(aside).as_posix() for file in written]
+                bar.update(len(written))
+        groups = {file: s.group for file, (s, _) in zip(files, jobs, strict=True) if s.group}
         write_bytes(aside / CLASS_MAP, "".join(f"{name}\n" for name in folders.values()).encode())
         labels = {folder: label for label, folder in folders.items()}
         manifest = {"name": dataset.name, "known": dataset.known, "labels": labels}
-        write_json(aside / MANIFEST, {"timm_sattn": manifest | {"levels": dataset.levels}})
+        manifest |= {"levels": dataset.levels, "groups": groups}
+        write_json(aside / MANIFEST, {"timm_sattn": manifest})
     flags = ["--data-dir", str(out), "--class-map", str(out / CLASS_MAP)]
     # Without its folder, train.py would validate on everything, the test split included.
     flags += ["--num-classes", str(len(folders)), "--val-split", "val" if dataset.val else ""]
     return Prepared(out, dataset.classes, flags)
 
 
-def _copy(jobs: Sequence[tuple[Sample, Path]]) -> list[str | None]:
-    results: list[str | None] = []
-    for sample, stem in jobs:
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            copy_as_plain(sample, stem)
-            results.append(None)
-        except ImageError as error:
-            results.append(str(error))
-    return results
+def _copy(reading: Reading, jobs: Sequence[tuple[Sample, Path]]) -> list[Path]:
+    return [copy_as_plain(sample, stem, reading) for sample, stem in jobs]

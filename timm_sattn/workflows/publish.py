@@ -43,7 +43,8 @@ def zoo_publish(
 
 
 def _write(model: str | Path, repo: str, folder: Path) -> None:
-    """From the loaded model, so that nothing else in its folder can travel along."""
-    loaded = load_model(model)
-    card = render_card(loaded.config, repo) + read_notes(model)
-    save_model(folder, loaded.module.state_dict(), loaded.config, card)
+    """From the loaded model, so that nothing else travels along, least of all its record."""
+    module, config = load_model(model)
+    save_model(
+        folder, module.state_dict(), config, card=render_card(config, repo) + read_notes(model)
+    )

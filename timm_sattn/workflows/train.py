@@ -3,19 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from filelock import FileLock, Timeout
-from timm.models import safe_model_name
 
-import timm_sattn
 from timm_sattn import hardware
-from timm_sattn.console import note
 from timm_sattn.data.credits import credit_of
+from timm_sattn.data.options import DataOptions
+from timm_sattn.data.scan import Scan
 from timm_sattn.data.sources import open_dataset
+from timm_sattn.data.summary import DataSummary
 from timm_sattn.errors import SattnError, some
-from timm_sattn.storage.model_config import describe_data
-from timm_sattn.storage.model_folder import timm_name
+from timm_sattn.outputs import PAGE_MARK, require_replaceable
+from timm_sattn.reporting.comparison import Comparison
+from timm_sattn.storage import format_1
+from timm_sattn.storage.lineage import starting_weights
+from timm_sattn.storage.model_folder import CONFIG, WEIGHTS
 from timm_sattn.storage.run_folder import (
     RECORD,
     REPORT,
@@ -25,13 +28,23 @@ from timm_sattn.storage.run_folder import (
     run_to_resume,
     runs_below,
 )
+from timm_sattn.training.images import ImagePool
 from timm_sattn.training.processes import Processes, join
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.recipe_files import find_recipe, read_recipe
+from timm_sattn.training.study import plan_study, with_recipes_weights
+from timm_sattn.versions import FORMAT
+from timm_sattn.workflows.compare import compare
 from timm_sattn.workflows.single_run import Job, finish_run
 
 # The decoding workers of a killed run hold its lock for a few seconds more.
 _LOCK_SECONDS = 12
+
+
+class Runs(list[Run]):
+    """A command's runs. Several come with their comparison."""
+
+    comparison: Comparison | None = None
 
 
 def train(
@@ -47,75 +60,79 @@ def train(
     seed: int | None = None,
     seeds: int = 1,
     settings: Mapping[str, Any] | None = None,
-    level: str | None = None,
     skip_bad: bool = False,
     device: str | None = None,
-) -> list[Run]:
+    **options: Unpack[DataOptions],
+) -> Runs:
     """Fine-tune each model with each seed, and return the runs. The same call again resumes.
 
     `settings` are recipe keys, such as `{"mixup": 0.2, "sattn.patience": 3}`. A single run goes
     into `out`, and several into a folder each below it, with `report.html` beside them.
     """
-    out = Path(out).expanduser()
+    out, settings = Path(out).expanduser(), settings or {}
     flags = {"epochs": epochs, "img_size": img_size, "batch_size": batch_size, "lr": lr}
     changes = {key: value for key, value in (flags | {"seed": seed}).items() if value is not None}
-    dataset = open_dataset(data, level)
+    if twice := settings.keys() & {*changes, *["model"] * bool(model)}:
+        raise SattnError(f"'{min(twice)}' is given twice, by its flag and by --set. Give it once.")
+    dataset = open_dataset(data, **options)
     family = credit_of(dataset.name).family if dataset.known else None
-    base = read_recipe(
-        find_recipe(recipe, family) if recipe else None, {**(settings or {}), **changes}
-    )
-    recipes = _recipes(out, base, [model] if isinstance(model, str | Path) else model, seeds)
-    described = describe_data(dataset)
-    dataset = dataset.for_training(base.sattn.train_on_val)
-    note(dataset.summary())
+    base = read_recipe(find_recipe(recipe, family) if recipe else None, {**settings, **changes})
+    requests = plan_study(out, base, [model] if isinstance(model, str | Path) else model, seeds)
+    dataset.require_trainable()
     with join(hardware.pick_device(device)) as processes, _locked(out, processes):
-        earlier = processes.on_writer(lambda: _earlier_runs(out, recipes, described))
-        runs = [
-            finish_run(
-                Job(folder, recipe, dataset, described, skip_bad, processes), earlier[folder]
-            )
-            for folder, recipe in recipes.items()
-        ]
-        if len(runs) > 1 and runs[0].scores and processes.writes:
-            timm_sattn.compare([run.folder for run in runs], out / REPORT)
+        earlier = processes.on_writer(lambda: _earlier_runs(out, requests))
+        scan, rules = Scan(dataset, skip_bad), FORMAT
+        # Runs that are added to an older study are split, read and cropped as its others were.
+        if old := [run.data for run in earlier.values() if run.data.rules == format_1.RULES]:
+            if not (listed := format_1.as_listed(dataset, old[0])):
+                raise refuse(out, "another run, which differs in data")
+            scan, rules = Scan(listed, skip_bad, format_1.READING), format_1.RULES
+        if earlier:
+            summary = DataSummary.of(scan.dataset, scan.whole())
+            processes.on_writer(lambda: _require_unchanged(earlier, requests, summary))
+        pool, runs = ImagePool(scan, processes.device), Runs()
+        for folder, request in requests.items():
+            meant = request if folder in earlier else with_recipes_weights(request, base)
+            meant = Recipe(**format_1.SETTINGS | meant.given()) if old else meant
+            job = Job(folder, request, meant, pool, rules, processes)
+            runs.append(finish_run(job, earlier.get(folder)))
+        if len(runs) > 1 and all(run.scores for run in runs) and processes.writes:
+            runs.comparison = compare([run.folder for run in runs], out / REPORT)
     return runs
 
 
-def _recipes(
-    out: Path, base: Recipe, models: Sequence[str | Path], seeds: int
-) -> dict[Path, Recipe]:
-    """Each run's folder and recipe. Every model has its first seed before any has its second."""
-    if seeds < 1:
-        raise SattnError(f"--seeds is how often to train each model: 1 or more, not {seeds}.")
-    names = list(dict.fromkeys(timm_name(model) for model in models or [base.model]))
-    recipes = [
-        base.model_copy(update={"model": name, "seed": base.seed + offset})
-        for offset in range(seeds)
-        for name in names
-    ]
-    if len(recipes) == 1:
-        return {out: recipes[0]}
-    folders = {out / f"{safe_model_name(r.model).strip('_')}-seed{r.seed}": r for r in recipes}
-    if len(folders) < len(recipes):
-        raise SattnError(f"The names of {some(names)} differ only in punctuation. Rename one.")
-    return folders
-
-
-def _earlier_runs(
-    out: Path, recipes: Mapping[Path, Recipe], data: dict[str, Any]
-) -> dict[Path, Run | None]:
-    """Refuse a folder that holds anything else, before the first run begins."""
-    several = out not in recipes
+def _earlier_runs(out: Path, requests: Mapping[Path, Recipe]) -> dict[Path, Run]:
+    """The runs in `out` that have begun. A folder that holds anything else is refused."""
+    several = out not in requests
+    if several:
+        require_replaceable(out / REPORT, PAGE_MARK)
     if several and (out / RECORD).exists():
         raise refuse(out, "a single run")
-    request = next(iter(recipes.values())).given()
+    first, runs = next(iter(requests.values())).given(), {}
     for run in runs_below(out):
         if not several:
             raise refuse(out, "several runs")
-        changed = set(differences(run, request, data)) - {"model", "seed"}
-        if changed and run.has_progress:
-            raise refuse(out, f"another run, which differs in {some(sorted(changed))}")
-    return {folder: run_to_resume(folder, r.given(), data) for folder, r in recipes.items()}
+        if run.has_progress:
+            if changed := set(differences(run, first)) - {"model", "seed"}:
+                raise refuse(out, f"another run, which differs in {some(sorted(changed))}")
+            runs[run.folder] = run
+    own = {folder: run_to_resume(folder, request.given()) for folder, request in requests.items()}
+    return runs | {folder: run for folder, run in own.items() if run}
+
+
+def _require_unchanged(
+    earlier: Mapping[Path, Run], requests: Mapping[Path, Recipe], data: DataSummary
+) -> None:
+    for folder, run in earlier.items():
+        if not run.data.same_as(data):
+            raise refuse(folder, "another run, which differs in data: an image, label or group")
+        if folder not in requests:
+            continue
+        if run.start is not None and run.start != starting_weights(run.recipe):
+            raise refuse(folder, "another run: the weights that it started from have changed")
+        whole = all((run.model / name).is_file() for name in (WEIGHTS, CONFIG))
+        if run.kept_epoch is not None and not whole:
+            raise refuse(folder, "a finished run whose model has been deleted")
 
 
 @contextmanager

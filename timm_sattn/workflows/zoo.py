@@ -4,25 +4,27 @@ import hashlib
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
 import torch
 from safetensors.torch import load_file
 
 from timm_sattn import hardware
 from timm_sattn.data.credits import credit_of
-from timm_sattn.data.sources import open_dataset
+from timm_sattn.data.options import DataOptions
 from timm_sattn.errors import SattnError
 from timm_sattn.inference.classifier import Classifier
-from timm_sattn.inference.scoring import score_samples
+from timm_sattn.inference.scoring import score_split
 from timm_sattn.models import catalogue
 from timm_sattn.models.delta import apply_delta, backbone_checksum, pack_delta
 from timm_sattn.models.low_rank import StateDict, join_state
 from timm_sattn.models.resnet import IMAGENET_TAGS
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_bytes, write_json
-from timm_sattn.storage.model_config import with_scores
-from timm_sattn.storage.model_folder import load_model
+from timm_sattn.storage.lineage import seen_by
+from timm_sattn.storage.model_folder import SEEN, file_of, load_model
 from timm_sattn.storage.run_folder import FACTORS
+from timm_sattn.workflows.opening import scan_for
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ def zoo_pack(
     tag: str | None = None,
     zoo: str | Path = ZOO,
     force: bool = False,
-    level: str | None = None,
     device: str | None = None,
+    **options: Unpack[DataOptions],
 ) -> ZooModel:
     """Turn a low-rank run, or what `convert` made of one, into a delta and a catalogue entry.
 
@@ -68,7 +70,9 @@ def zoo_pack(
         raise SattnError(
             f"{run} is not a finished low-rank run. Train with --set model_kwargs.rank=32."
         )
-    dataset, loaded = open_dataset(data, level), load_model(Path(run))
+    module, config = load_model(Path(run))
+    scan = scan_for(config, data, None, options)
+    dataset = scan.dataset
     if not dataset.test:
         raise SattnError(f"{data} has no test split, and a zoo entry needs a test figure.")
     tag = tag or f"ft_{dataset.name}"
@@ -76,25 +80,29 @@ def zoo_pack(
         raise SattnError(
             f"'{tag}' cannot be a tag. Give --tag, in letters, digits and underscores."
         )
-    name = f"{loaded.config['architecture']}.{tag}"
-    entry = catalogue.Entry(name, Path(zoo), loaded.config, catalogue.BACKBONE)
+    name = f"{config.architecture}.{tag}"
+    entry = catalogue.Entry(name, Path(zoo), config.as_dict(), catalogue.BACKBONE)
     if entry.path.exists() and not force:
         raise SattnError(f"The zoo has {name} already. Give another --tag, or --force.")
 
     trained = load_file(factors)
-    backbone = load_model(f"hf-hub:{catalogue.BACKBONE}").module.state_dict()
-    if loaded.config["model_args"] or not _rebuilds(loaded.module.state_dict(), backbone, trained):
+    backbone = load_model(f"hf-hub:{catalogue.BACKBONE}")[0].state_dict()
+    if config.model_args or not _rebuilds(module.state_dict(), backbone, trained):
         raise SattnError(
             f"{run} is no delta over ResNet-50's a1_in1k weights with the default model "
             "arguments. Share it with 'timm-sattn publish' instead."
         )
     delta = pack_delta(trained)
-    loaded.module.load_state_dict(apply_delta(backbone, delta))
-    classifier = Classifier.of(loaded.module, loaded.config, hardware.pick_device(device))
-    scores = score_samples(classifier, dataset.test, "test").scores
+    module.load_state_dict(apply_delta(backbone, delta))
+    classifier = Classifier.of(module, config, hardware.pick_device(device))
+    scored = score_split(
+        classifier, seen_by(config.timm_sattn, file_of(Path(run), SEEN), scan), scan, "test"
+    )
+    if not scored or scored.scores.split != "test":
+        raise SattnError(f"The test images of {data} trained the model or chose its checkpoint.")
     entry = replace(
         entry,
-        config=with_scores(loaded.config, [scores]),
+        config=config.with_scores(scored.scores).as_dict(),
         delta_sha256=hashlib.sha256(delta).hexdigest(),
         backbone_sha256=backbone_checksum(backbone),
     )

@@ -6,6 +6,7 @@ val_split: val
 
 input_size: [3, 288, 448]
 crop_pct: 1.0
+crop_mode: center
 interpolation: bicubic
 
 epochs: 24

@@ -8,6 +8,7 @@ val_split: val
 
 img_size: 190
 crop_pct: 1.0
+crop_mode: squash
 interpolation: bicubic
 
 epochs: 200

@@ -6,6 +6,7 @@ val_split: val
 
 img_size: 160
 crop_pct: 1.0
+crop_mode: center
 interpolation: bicubic
 
 epochs: 6

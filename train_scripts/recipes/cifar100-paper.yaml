@@ -8,6 +8,7 @@ val_split: val
 
 img_size: 64
 crop_pct: 1.0
+crop_mode: center
 interpolation: bicubic
 
 epochs: 200

@@ -15,6 +15,8 @@ from timm_sattn.layers.crop import resized_crop
 
 #: Logits and targets -> the mean loss. Targets are class numbers, or shares of each class.
 Criterion = Callable[[Tensor, Tensor], Tensor]
+#: A name that timm takes, or `{"model_name": ..., **its arguments}`.
+Backbone = str | dict[str, Any]
 
 
 class Wrapper(nn.Module):
@@ -27,7 +29,7 @@ class Wrapper(nn.Module):
 
     def __init__(
         self,
-        backbones: Sequence[str],
+        backbones: Sequence[Backbone],
         pretrained_backbone: bool = False,
         backbone_cache: str | None = None,
         drop_rate: float = 0.0,
@@ -134,8 +136,10 @@ def confidence(logits: Tensor, shares: Tensor) -> Tensor:
     return (logits.float().softmax(-1) * shares).sum(-1)
 
 
-def _backbone(name: str, pretrained: bool, args: dict[str, Any]) -> nn.Module:
-    model: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **args)
+def _backbone(backbone: Backbone, pretrained: bool, args: dict[str, Any]) -> nn.Module:
+    args = ({"model_name": backbone} if isinstance(backbone, str) else backbone) | args
+    name = args["model_name"]
+    model: Any = timm.create_model(pretrained=pretrained, num_classes=0, **args)
     if model.pretrained_cfg.get("fixed_input_size") or not hasattr(model, "feature_info"):
         raise SattnError(f"The backbone must be convolutional, like a ResNet, and {name} is not.")
     for unused in ("pre_logits", "head"):  # VGG keeps 120 million parameters there.

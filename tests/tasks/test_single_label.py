@@ -1,13 +1,19 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
 from sklearn import metrics
 
-from timm_sattn.metrics import score
+from timm_sattn.tasks import SingleLabel
+from timm_sattn.tasks.scores import interval_of
+
+
+def score(logits, targets, labels, split):
+    task = SingleLabel()
+    return task.score(task.facts(logits, targets), targets, [*map(str, labels)], split)[0]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -24,13 +30,11 @@ def test_scores_agree_with_scikit_learn(n, classes, seed):
     assert ours.mean_per_class == pytest.approx(
         100 * metrics.balanced_accuracy_score(targets, guesses)
     )
-    wilson = binomtest(int((guesses == targets).sum()), n).proportion_ci(method="wilson")
-    assert ours.interval == pytest.approx((100 * wilson.low, 100 * wilson.high), abs=1e-4)
     matrix = metrics.confusion_matrix(targets, guesses, labels=labels) * (
         1 - torch.eye(classes).numpy()
     )
     assert [count for *_, count in ours.confused] == sorted(matrix[matrix > 0], reverse=True)[:5]
-    assert all(matrix[truth, guess] == count for truth, guess, count in ours.confused)
+    assert all(matrix[int(truth), int(guess)] == count for truth, guess, count in ours.confused)
 
 
 def test_overflowed_logits_count_as_wrong():
@@ -38,3 +42,14 @@ def test_overflowed_logits_count_as_wrong():
     ours = score(logits, torch.tensor([0, 0, 0]), ["a", "b"], "test")
     assert (ours.top1, ours.top5, ours.non_finite) == (100 / 3, 100 / 3, 2)
     assert ours.loss == pytest.approx(math.log(2))
+
+
+@given(st.integers(1, 50), st.integers(0, 50), st.integers(1, 6))
+def test_the_interval_is_wilsons_over_groups(hits, misses, size):
+    n, z = hits + misses, 1.959964
+    centre = (hits + z**2 / 2) / (n + z**2)
+    half = z * math.sqrt(hits * misses / n + z**2 / 4) / (n + z**2)
+    right = np.repeat([True, False], [hits * size, misses * size])
+    assert interval_of(right, np.arange(n).repeat(size)) == pytest.approx(
+        (100 * (centre - half), 100 * (centre + half)), abs=1e-4
+    )

@@ -1,0 +1,26 @@
+"""Copies that a user should hear of before training: under two labels, or in two splits."""
+
+from collections import defaultdict
+
+from timm_sattn.data.dataset import Dataset
+from timm_sattn.data.marks import bundles
+from timm_sattn.data.samples import Sample
+from timm_sattn.errors import some
+
+
+def conflicts_in(dataset: Dataset) -> list[str]:
+    samples, train = dataset.samples, set(dataset.train)
+    copies: dict[int, list[Sample]] = defaultdict(list)
+    for sample, number in zip(samples, bundles(samples, by_group=False).tolist(), strict=True):
+        copies[number].append(sample)
+    sets = [group for group in copies.values() if len(group) > 1]
+    lines = []
+    if torn := [group for group in sets if len({sample.label for sample in group}) > 1]:
+        listed = (" = ".join(f"{s.name} ({s.label})" for s in group[:4]) for group in torn)
+        lines.append(f"Copies with different labels, {len(torn):,} in all: {some(listed, 20)}")
+    twins = {sample for group in sets if not train.isdisjoint(group) for sample in group}
+    for split in ("val", "test"):
+        if names := [sample.name for sample in getattr(dataset, split) if sample in twins]:
+            count = f"{len(names):,} of the {split} images"
+            lines.append(f"Duplicates: {count} are in train too: {some(names, 3)}")
+    return lines

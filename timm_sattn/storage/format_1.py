@@ -1,0 +1,77 @@
+"""All that differs in what format version 1 stored. Nothing else knows of that version."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import PurePath
+from typing import Any
+
+from timm_sattn.data.dataset import Dataset, stratified_part
+from timm_sattn.data.depth import Reading
+from timm_sattn.data.samples import Sample
+from timm_sattn.data.summary import DataSummary, fingerprint
+
+RULES = 1
+READING = Reading(uint8=(0, 255), integer=(0, 65535), real=(0, 1), ground="white")
+#: Recipe keys that did not exist, as they were in effect.
+SETTINGS = {"crop_mode": "center"}
+#: The metadata of a checkpoint, which had no checksum.
+CHECKPOINT_KEYS = {"format", "sattn"}
+_UNREAD_SUFFIXES = {".hif", ".pbm", ".pnm", ".tga", ""}
+
+
+def upgrade_provenance(old: Mapping[str, Any]) -> dict[str, Any]:
+    """The block `timm_sattn` of a model's config."""
+    new = {**old, "format": 2, "reading": asdict(READING)}
+    if "data" not in old:
+        return new
+    # A local ancestor left no name. One on the Hub left its own, which is not timm's.
+    from_backbone = not old["recipe"].get("pretrained", True) or (
+        old["base_model"] or ""
+    ).startswith("timm/")
+    first_hand = from_backbone and old.get("trainer") == "timm-sattn"
+    metrics = {split: _scores(one, first_hand) for split, one in old.get("metrics", {}).items()}
+    data = old["data"] | {"rules": RULES}
+    return new | {"first_hand": first_hand, "data": data, "metrics": metrics}
+
+
+def upgrade_run(old: Mapping[str, Any]) -> dict[str, Any]:
+    first_hand = ":" not in old["recipe"]["model"] and ".ft_" not in old["recipe"]["model"]
+    return {
+        **old,
+        "data": old["data"] | {"rules": RULES},
+        "recipe": SETTINGS | old["recipe"],
+        "scores": old["scores"] and _scores(old["scores"], first_hand),
+        "task": "single_label",
+        "finished": old["kept_epoch"] is not None,
+    }
+
+
+def _scores(old: Mapping[str, Any], first_hand: bool) -> dict[str, Any]:
+    chose = old["n"] if old["split"] == "val" else 0
+    return {**old, "chose_checkpoint": chose, "may_include_training": not first_hand}
+
+
+def as_listed(dataset: Dataset, data: DataSummary) -> Dataset | None:
+    """The data as it was listed then, if it is the same: fewer formats, fewer split columns."""
+    read = {
+        split: [s for s in samples if PurePath(s.name).suffix.lower() not in _UNREAD_SUFFIXES]
+        for split, samples in dataset.splits.items()
+    }
+    for splits in (dataset.splits, read, Dataset.of("", {"train": dataset.samples}).splits):
+        if {name: fingerprint(samples) for name, samples in splits.items()} == data.fingerprints:
+            return replace(dataset, **{"val": (), "test": (), **splits})  # type: ignore[arg-type]
+    return None
+
+
+def split(listed: Dataset, scanned: Dataset, train_on_val: bool) -> Dataset:
+    """The hold-out was drawn by position in the list, before any file was read."""
+    if train_on_val:
+        return replace(scanned, train=[*scanned.train, *scanned.val], val=())
+    if listed.val:
+        return scanned
+    held = {s.name for s in stratified_part(listed.train, min(0.1, 2000 / len(listed.train)))[1]}
+
+    def side(is_held: bool) -> Sequence[Sample]:
+        return [sample for sample in scanned.train if (sample.name in held) == is_held]
+
+    return replace(scanned, train=side(False), val=side(True), held_out=bool(held))

@@ -1,0 +1,71 @@
+"""Each image is of one class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from timm_sattn.tasks.labels import class_numbers
+from timm_sattn.tasks.scores import Scores
+from timm_sattn.tasks.task import Criterion, Outcomes, Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class SingleLabelScores(Scores):
+    FIGURES: ClassVar = {
+        "top1": ("Accuracy", "accuracy"),
+        "mean_per_class": ("Mean per class", "balanced-accuracy"),
+        "top5": ("Top-5", "top-5-accuracy"),
+    }
+
+    top5: float
+    mean_per_class: float
+
+
+class SingleLabel(Task):
+    SCORES: ClassVar = SingleLabelScores
+
+    kind: str = "single_label"
+
+    def classes_in(self, label: str) -> Sequence[str]:
+        return (label,)
+
+    def targets(self, labels: Sequence[str], classes: Sequence[str]) -> Tensor:
+        numbers = class_numbers(labels, classes)
+        return torch.tensor([numbers[label] for label in labels], dtype=torch.long)
+
+    def criterion(self, smoothing: float) -> Criterion:
+        return partial(F.cross_entropy, label_smoothing=smoothing)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1)
+
+    def facts(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """The guess, its probability, whether the class is among the best five, and the loss."""
+        guesses = logits.argmax(1).where(logits.isfinite().all(1), -1)
+        in_top5 = (logits.topk(min(5, logits.shape[1])).indices == targets[:, None]).any(1)
+        losses = F.cross_entropy(logits, targets, reduction="none")
+        probs = self.probabilities(logits).amax(1).nan_to_num()
+        return torch.stack([guesses, probs, in_top5 & (guesses >= 0), losses], 1)
+
+    def score(
+        self, facts: Tensor, targets: Tensor, classes: Sequence[str], split: str
+    ) -> tuple[Scores, Outcomes]:
+        guesses, probs, in_top5, losses = facts.double().T
+        outcomes = Outcomes(list(classes), targets, guesses.long(), probs.float())
+        finite, right, counts = guesses >= 0, guesses == targets, torch.bincount(targets)
+        recalls = (torch.bincount(targets, right.double()) / counts)[counts > 0]
+        return SingleLabelScores(
+            split=split,
+            n=len(targets),
+            top1=100 * int(right.sum()) / len(targets),
+            top5=100 * int(in_top5.sum()) / len(targets),
+            mean_per_class=100 * float(recalls.mean()),
+            loss=float(losses[finite].mean()),
+            confused=outcomes.confused(),
+            non_finite=int((~finite).sum()),
+        ), outcomes

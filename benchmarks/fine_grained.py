@@ -24,7 +24,7 @@ from timm_sattn.storage.run_folder import read_run
 from timm_sattn.tasks import SingleLabel
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe_files import find_recipe, read_recipe
-from timm_sattn.training.start import limit_training, load_start
+from timm_sattn.training.start import load_start
 from timm_sattn.training.step import Stepper
 
 METHODS = ["bilinear", "racnn", "barm", "multigrain"]
@@ -48,7 +48,6 @@ def time_steps(args: argparse.Namespace) -> dict[str, dict[str, float]]:
     for name, settings in contenders(args).items():
         recipe = read_recipe(find_recipe(args.recipe), settings)
         model, _ = load_start(recipe, dataset)
-        limit_training(model, recipe)
         steppers[name] = Stepper(model.train(), recipe, SingleLabel(), Processes(device))
         images = torch.randn(recipe.batch_size, *recipe.input_size, device=device)
         batches[name] = images.contiguous(memory_format=steppers[name].layout)

@@ -12,7 +12,7 @@ from timing import interleave, print_machine, report
 from torch import nn
 
 from timm_sattn import hardware
-from timm_sattn.inference.classifier import folded
+from timm_sattn.models.folding import folded
 
 
 def build(name: str, device: torch.device) -> nn.Module:

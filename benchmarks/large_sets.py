@@ -97,9 +97,9 @@ def main() -> None:
                 marking, searching = added_seconds(data)
                 added = marking + searching
                 print(
-                    f"{count:,} {name}: command {whole:.0f} s, training {training:.0f} s, "
+                    f"{count:,} {name}: command {whole:.0f} s, epoch {training:.0f} s, "
                     f"peak {memory:.2f} GiB; marking {marking:.1f} s, searching {searching:.1f} s: "
-                    f"{added / (whole - added):.1%} of the rest, {added / training:.1%} of training",
+                    f"{added / (whole - added):.1%} of the rest, {added / training:.1%} of epoch",
                     flush=True,
                 )
 

@@ -13,11 +13,11 @@ from timm_sattn import hardware
 from timm_sattn.data.aircraft import find_aircraft, read_aircraft, read_annotations
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.samples import Sample
+from timm_sattn.heatmaps import enlarge
 from timm_sattn.inference.maps import class_maps
-from timm_sattn.reporting.heatmaps import enlarge
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_json
-from timm_sattn.workflows.opening import open_classifier
+from timm_sattn.workflows.load import load
 
 
 def box_mask(sample: Sample, box: str, preprocessing: Preprocessing) -> np.ndarray:
@@ -50,7 +50,7 @@ def main() -> None:
     rows = {}
     for given in args.models:
         name, _, model = given.partition("=")
-        classifier = open_classifier(model or name)
+        classifier = load(model or name)
         preprocessing = classifier.preprocessing
         masks = [box_mask(s, boxes[Path(s.name).stem], preprocessing) for s in dataset.test]
         maps = (

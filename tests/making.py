@@ -1,5 +1,6 @@
 """Makes the small models and image folders that tests work on."""
 
+import argparse
 import csv
 import os
 import subprocess
@@ -136,3 +137,15 @@ def unusual_files(root):
     icon.paste("white", (8, 8, 24, 24))
     icon.save(root / "icon.png")
     return sorted(root.iterdir())
+
+
+def checkpoint(file, model, ema=None, **args):
+    args = {
+        "model": "eca_resnet50",
+        "model_kwargs": TINY,
+        "num_classes": model.num_classes,
+        "img_size": 32,
+    } | args
+    saved = {"args": argparse.Namespace(**args), "state_dict": model.state_dict()}
+    torch.save(saved | ({"state_dict_ema": ema.state_dict()} if ema else {}), file)
+    return file

@@ -1,18 +1,21 @@
-"""Attention ResNets for timm. Importing this package registers them."""
+"""Attention networks for timm. Importing this package registers them."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from timm_sattn import models
 from timm_sattn.errors import SattnError
+from timm_sattn.models.gating import add_gates
 
 if TYPE_CHECKING:
     from timm_sattn.workflows.compare import compare as compare
     from timm_sattn.workflows.convert import convert as convert
+    from timm_sattn.workflows.embed import embed as embed
     from timm_sattn.workflows.evaluate import evaluate as eval  # noqa: F401
     from timm_sattn.workflows.evaluate import evaluate as evaluate
     from timm_sattn.workflows.explain import explain as explain
     from timm_sattn.workflows.export import export as export
+    from timm_sattn.workflows.load import load as load
     from timm_sattn.workflows.predict import predict as predict
     from timm_sattn.workflows.prepare import prepare as prepare
     from timm_sattn.workflows.publish import publish as publish
@@ -27,9 +30,11 @@ __version__ = "0.1.0"
 _WORKFLOWS = {
     "compare": "compare",
     "convert": "convert",
+    "embed": "embed",
     "evaluate": "evaluate",
     "explain": "explain",
     "export": "export",
+    "load": "load",
     "predict": "predict",
     "prepare": "prepare",
     "publish": "publish",
@@ -39,7 +44,7 @@ _WORKFLOWS = {
     "zoo_publish": "publish",
 }
 
-__all__ = ["SattnError", "models", *_WORKFLOWS]
+__all__ = ["SattnError", "add_gates", "models", *_WORKFLOWS]
 
 
 def __getattr__(name: str) -> Any:

@@ -36,7 +36,7 @@ class _LogLines(std.tqdm):
         self.disable = True
 
 
-def progress(title: str, total: int, done: int = 0) -> std.tqdm:
+def progress(title: str, total: int | None, done: int = 0) -> std.tqdm:
     """A count of images, with a time estimate. It stays hidden for short jobs."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     return (tqdm if live else _LogLines)(

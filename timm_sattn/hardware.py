@@ -4,20 +4,30 @@ import ctypes
 import os
 import platform
 import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 import torch
-from torch.utils._triton import has_triton
 
 from timm_sattn.errors import SattnError, first_line
 
+# The flags belong to the whole process, so threads take turns with them.
+_FLAGS = threading.RLock()
+
 
 def pick_device(name: str | None = None) -> torch.device:
-    """The named device, or else this process's GPU, or else the CPU."""
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    """The named device, or else this process's accelerator, or else the CPU. MPS must be named."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    kind = found.type if found and found.type != "mps" else "cpu"
+    name = name or kind
     try:
-        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+        device = torch.device(
+            f"{name}:{os.environ.get('LOCAL_RANK', 0)}" if name == kind != "cpu" else name
+        )
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError) as error:
         raise SattnError(
@@ -31,14 +41,26 @@ def training_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
         return torch.bfloat16
     return torch.float32
 
 
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """A GPU would otherwise round float32 convolutions, and disagree with a CPU."""
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(_FLAGS)
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+        yield
+
+
 def can_compile(device: torch.device) -> bool:
     """`torch.compile` on a GPU needs Triton, which in turn needs a C compiler."""
-    return device.type == "cuda" and has_triton() and any(map(shutil.which, ("gcc", "clang")))
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (7, 0):
+        return False
+    return bool(find_spec("triton")) and any(map(shutil.which, ("gcc", "clang")))
 
 
 def cores() -> int:

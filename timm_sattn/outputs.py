@@ -7,6 +7,7 @@ from pathlib import Path
 from timm_sattn.errors import SattnError
 
 PICTURE_MARK = "timm-sattn explain"
+EMBEDDINGS_MARK = "timm-sattn embed"
 ONNX_MARK = "timm_config"
 #: The report's content security policy.
 PAGE_MARK = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -63,6 +63,7 @@ def test_a_name_is_downloaded_once_and_a_failure_names_the_remedy(tmp_path, monk
     monkeypatch.setitem(sources._DOWNLOADS, "cifar10", offline)
     with pytest.raises(SattnError, match=r"Could not download cifar10 .* give the path"):
         open_dataset("cifar10")
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
     with monkeypatch.context() as online:
         online.setitem(
             sources._DOWNLOADS, "cifar10", lambda root, download: write_cifar(root, "cifar10")

@@ -8,11 +8,10 @@ from PIL import Image
 
 import timm_sattn
 from tests.making import TINY, picture, stirred, train_tiny
-from timm_sattn import SattnError
+from timm_sattn import SattnError, heatmaps
 from timm_sattn.inference.attention import read_attention
-from timm_sattn.inference.classifier import folded
 from timm_sattn.inference.maps import class_maps
-from timm_sattn.reporting import heatmaps
+from timm_sattn.models.folding import folded
 
 CPU = torch.device("cpu")
 IMAGES = torch.randn(3, 3, 96, 128, generator=torch.Generator().manual_seed(0))
@@ -114,7 +113,7 @@ def test_the_grid_has_a_row_an_image_and_a_column_a_map(run, data, tmp_path):
         ({"stage": 2}, "CAM exists only at the last stage"),
         ({"stage": 7, "method": "gradcam"}, "stages 0 to 4"),
         ({"method": "lime"}, "Unknown method"),
-        ({"out": "photo.png"}, "one of the images"),
+        ({"out": "photo.png"}, "did not write it"),
     ],
 )
 def test_bad_requests(run, tmp_path, monkeypatch, options, cause):

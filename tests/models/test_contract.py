@@ -8,9 +8,11 @@ from timm.utils import reparameterize_model
 from torchvision.models.feature_extraction import create_feature_extractor
 
 from tests.making import TINY, stirred
-from timm_sattn.models import resnet
+from timm_sattn.models.registered import BACKBONES
 
-pytestmark = pytest.mark.parametrize("name", resnet.__all__)
+pytestmark = pytest.mark.parametrize(
+    "name", [n for n, (plain, *_) in BACKBONES.items() if "resnet" in plain]
+)
 IMAGES = torch.randn(2, 3, 64, 48, generator=torch.Generator().manual_seed(0))
 
 

@@ -11,18 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from torch.nn import functional as F
-from torchvision.ops import box_iou, nms
+from torchvision.ops import nms
 
 import timm_sattn
 from tests.making import TINY, class_folders, plain_timm_logits, stirred, train_tiny
 from timm_sattn import SattnError
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.layers.bilinear import bilinear_pool
-from timm_sattn.layers.regions import best_apart, boxes_around, energy_box, overlap
+from timm_sattn.layers.regions import best_apart, boxes_around, energy_box
 from timm_sattn.models import registry
 from timm_sattn.models.fine_grained.barm import feedback_loss
+from timm_sattn.models.fine_grained.base import zoom
 from timm_sattn.models.fine_grained.racnn import MARGIN, ranking_loss
-from timm_sattn.models.fine_grained.wrapper import zoom
 
 METHODS = [
     f"{method}_streamlined_resnet50" for method in ("bilinear", "racnn", "barm", "multigrain")
@@ -68,7 +68,6 @@ def test_suppression_is_torchvisions(seed):
         torch.rand(2, 40),
     )
     assert 0 <= anchors.min() < anchors.max() <= 1
-    torch.testing.assert_close(overlap(anchors[:3], anchors), box_iou(anchors[:3], anchors))
     assert best_apart(scores, anchors, 3, 0.3).tolist() == [
         nms(anchors, row, 0.3)[:3].tolist() for row in scores
     ]

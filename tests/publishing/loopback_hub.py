@@ -40,6 +40,7 @@ _ROUTES = [
     ("PUT", "/blobs/(?P<name>.+)", "put_blob"),
     ("POST", f"/api/models/{_REPO}/commit/main", "commit"),
     ("PUT", f"/api/models/{_REPO}/settings", "settings"),
+    ("GET", f"/api/models/{_REPO}/tree/main", "tree"),
     ("GET", f"/api/models/{_REPO}(/revision/main)?", "info"),
     ("GET|HEAD", f"/{_REPO}/resolve/[^/]+/(?P<name>.+)", "download"),
 ]
@@ -134,6 +135,11 @@ class _Handler(BaseHTTPRequestHandler):
         siblings = [{"rfilename": name} for name in repo.files]
         self.reply(
             {"id": parts["repo"], "private": repo.private, "sha": repo.sha, "siblings": siblings}
+        )
+
+    def tree(self, _, repo, __):
+        self.reply(
+            [{"type": "file", "path": p, "size": len(c), "oid": "0"} for p, c in repo.files.items()]
         )
 
     def download(self, _, repo, parts):

@@ -1,21 +1,27 @@
 """The plan of a run, its defaults, and what augmentation does to a batch."""
 
+import random
 from collections import Counter
 
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from torchvision.transforms import RandomResizedCrop
 
+from tests.making import TINY
 from timm_sattn.data.preprocessing import Preprocessing
+from timm_sattn.tasks import SingleLabel
 from timm_sattn.training.augment import Augment, random_boxes
 from timm_sattn.training.defaults import complete
 from timm_sattn.training.plan import Plan
 from timm_sattn.training.recipe import Recipe
 
 CPU = torch.device("cpu")
+MODEL = timm.create_model("resnet18", **TINY)
 CFG = {"architecture": "resnet50", "input_size": (3, 224, 224)}
 
 
@@ -43,9 +49,11 @@ def test_boxes_are_drawn_as_torchvision_draws_them():
 
 
 def augmented(images, **settings):
-    recipe = complete(Recipe(img_size=8, **settings), CFG, np.array([[8, 8]]), 100, CPU)
+    recipe = complete(
+        Recipe(img_size=8, **settings), MODEL, SingleLabel(), np.array([[8, 8]]), 100, CPU
+    )
     preprocessing = Preprocessing.of(CFG, img_size=8, mean=[0], std=[1 / 255])
-    return Augment(recipe, preprocessing, len(images))(images, torch.arange(len(images)))
+    return Augment(recipe, preprocessing, len(images))(images, torch.eye(len(images)))
 
 
 @pytest.mark.parametrize(
@@ -77,4 +85,20 @@ def test_mixed_targets_match_the_mixed_pixels(kind):
     ],
 )
 def test_the_default_input_follows_the_images(sizes, expected):
-    assert complete(Recipe(), CFG, np.array(sizes), 500, CPU).input_size == (3, *expected)
+    assert complete(Recipe(), MODEL, SingleLabel(), np.array(sizes), 500, CPU).input_size == (
+        3,
+        *expected,
+    )
+
+
+def test_a_policy_changes_images_as_timms_own_does():
+    images = torch.randint(256, (6, 3, 8, 8), dtype=torch.uint8)
+    theirs = timm.data.auto_augment_transform(
+        "original", {"translate_const": 3, "img_mean": (0,) * 3, "interpolation": Image.BICUBIC}
+    )
+    random.seed(0)
+    expected = [np.asarray(theirs(Image.fromarray(x.permute(1, 2, 0).numpy()))) for x in images]
+    random.seed(0)
+    ours, _ = augmented(images, scale=(1, 1), ratio=(1, 1), aa="original")
+    assert not torch.allclose(ours, images.float(), atol=1)
+    assert np.allclose(ours.permute(0, 2, 3, 1), np.stack(expected), atol=0.01)

@@ -47,7 +47,7 @@ def test_int8_reports_its_agreement_and_never_reads_the_test_split(run, data, tm
 
 def test_a_wrong_export_is_not_written(run, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "timm_sattn.models.fold._StreamlinedTail.forward", lambda _, h, shortcut: -shortcut
+        "timm_sattn.layers.streamlined._NarrowTail.forward", lambda _, h, shortcut: -shortcut
     )
     (tmp_path / "model.onnx").write_text("an earlier file with a timm_config")
     with pytest.raises(SattnError, match="differs from PyTorch"):

@@ -85,3 +85,18 @@ def test_the_model_is_saved_before_it_is_scored(run, data, tmp_path, monkeypatch
     assert timm_sattn.evaluate(tmp_path, data) == run.scores
     monkeypatch.setattr(Trainer, "fit", fail)
     assert train_tiny(data, tmp_path, {"epochs": 8}).scores == run.scores
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model_ema": True, "grad_accum_steps": 2, "aa": "rand-m9-mstd0.5", "crop_mode": "border"},
+        {"model_ema": True, "sattn.keep": "last", "aa": "augmix-m3", "opt": "lamb"},
+    ],
+)
+def test_resuming_is_exact_with_timms_other_keys(data, tmp_path, monkeypatch, settings):
+    interrupt(monkeypatch, data, tmp_path / "run", settings)
+    runs = [train_tiny(data, tmp_path / name, settings) for name in ("run", "unbroken")]
+    runs.append(train_tiny(data, tmp_path / "no-average", settings | {"model_ema": False}))
+    resumed, unbroken, other = ((run.model / "model.safetensors").read_bytes() for run in runs)
+    assert resumed == unbroken != other

@@ -105,7 +105,7 @@ def test_one_scale_serves_a_data_set_so_brightness_can_be_the_class(tmp_path, to
         ):
             (folder := tmp_path / name / str(number % 2)).mkdir(parents=True, exist_ok=True)
             Image.fromarray(values).save(folder / f"{number}.tif")
-    run = train_tiny(tmp_path / "deep", tmp_path / "run", {"epochs": 12})
+    run = train_tiny(tmp_path / "deep", tmp_path / "run", {"epochs": 25, "sattn.keep": "last"})
     stored = json.loads((run.model / "config.json").read_bytes())["timm_sattn"]["reading"]
     assert [0, top] in stored.values()
     deep, twin = (timm_sattn.predict(run.model, tmp_path / name) for name in ("deep", "twin"))

@@ -16,7 +16,7 @@ from PIL import Image
 from timm.data import create_dataset
 
 import timm_sattn
-from tests.making import TINY, class_folders, split_folders, split_of, stirred
+from tests.making import TINY, checkpoint, class_folders, split_folders, split_of, stirred
 from timm_sattn import SattnError
 from timm_sattn.data.images import read_image
 from timm_sattn.data.sources import open_dataset
@@ -39,18 +39,6 @@ def table(tmp_path):
     rows = [f"images/{n}/{i}.png,{label}" for n, label in enumerate(LABELS) for i in range(3)]
     (tmp_path / "list.csv").write_text("\n".join(["path,label", *rows]), encoding="utf-8")
     return tmp_path / "list.csv"
-
-
-def checkpoint(file, model, ema=None, **args):
-    args = {
-        "model": "eca_resnet50",
-        "model_kwargs": TINY,
-        "num_classes": model.num_classes,
-        "img_size": 32,
-    } | args
-    saved = {"args": argparse.Namespace(**args), "state_dict": model.state_dict()}
-    torch.save(saved | ({"state_dict_ema": ema.state_dict()} if ema else {}), file)
-    return file
 
 
 def test_timm_reads_a_prepared_folder_as_we_read_the_source(table, tmp_path):

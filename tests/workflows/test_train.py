@@ -52,6 +52,7 @@ def test_the_folder_keeps_its_recipe_and_history(run, data, tmp_path):
         ".yaml",
         ".csv",
         ".md",
+        ".seen",
         ".safetensors",
     }
     same_weights(

@@ -13,7 +13,7 @@ from timm_sattn.errors import SattnError
 from timm_sattn.resources import ZOO
 
 app = Typer(
-    help="Fine-tune, inspect, ship and publish attention ResNets.",
+    help="Fine-tune, inspect, ship and publish attention networks.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -31,6 +31,9 @@ def train(
     out: Annotated[Path, Option(help="The run's folder. The same command again resumes.")],
     model: Annotated[
         list[str] | None, Option(help="Repeat it to compare models. Default: streamlined_resnet50.")
+    ] = None,
+    gate: Annotated[
+        list[str] | None, Option(help="none, streamlined, cbam or eca. Repeat it to compare them.")
     ] = None,
     recipe: Annotated[
         str | None, Option(help="quick, full, paper, cifar10-quick, a file...")
@@ -56,6 +59,7 @@ def train(
         data,
         out,
         model=model or (),
+        gate=gate or (),
         recipe=recipe,
         epochs=epochs,
         img_size=img_size,
@@ -96,25 +100,42 @@ def evaluate(
 @app.command(cls=options.Strict)
 def predict(
     model: options.RunnableModel,
-    paths: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
-    topk: Annotated[int, Option(help="How many labels to give for each image.")] = 5,
+    paths: options.Images,
+    topk: Annotated[
+        int | None,
+        Option(help="How many labels to give. Default: 5, or all that a multi-label model finds."),
+    ] = None,
     json: options.Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     device: options.Device = None,
 ) -> None:
     """Give each image's likeliest labels."""
-    from timm_sattn.workflows.predict import predictions
-
     if json and csv:
         raise SattnError("Give --json or --csv, not both.")
-    results = predictions(model, paths, topk=topk, device=device)
-    if output.print_predictions(results, "json" if json else "csv" if csv else "text"):
+    classifier = timm_sattn.load(model, device)
+    form, most = (
+        "json" if json else "csv" if csv else "text",
+        classifier.task.most_answers(len(classifier.labels), topk),
+    )
+    if output.print_predictions(classifier.stream(paths, topk), form, most):
         raise Exit(1)
 
 
 @app.command(cls=options.Strict)
+def embed(
+    model: options.Model,
+    paths: options.Images,
+    out: Annotated[Path, Option(help="The file to write, ending in .npz.")],
+    device: options.Device = None,
+) -> None:
+    """Write each image as the vector that the model's head sees."""
+    count, width = timm_sattn.embed(model, paths, out, device=device).embeddings.shape
+    print(f"File: {out} ({count:,} x {width:,})")
+
+
+@app.command(cls=options.Strict)
 def explain(
-    images: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
+    images: options.Images,
     out: Annotated[Path, Option(help="The picture to write, a .png file.")],
     model: Annotated[list[str], Option(help="Repeat it for a column for each model.")],
     method: Annotated[str, Option(help="cam, gradcam or gradcam++.")] = "cam",

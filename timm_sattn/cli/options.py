@@ -25,23 +25,29 @@ Public = Annotated[bool, Option("--public", help="Let everyone see it. Default: 
 DryRun = Annotated[
     Path | None, Option(metavar="DIR", help="Write what would be sent here, and send nothing.")
 ]
+Images = Annotated[list[Path], Argument(help="Image files, or folders of them.")]
 
+Level = Annotated[str | None, Option(help="Aircraft's labels: variant, family or manufacturer.")]
+Group = Annotated[
+    str | None,
+    Option(metavar="COLUMN|REGEX", help="What keeps related images on one side. Default: 'group'."),
+]
+Multilabel = Annotated[
+    str | None, Option(metavar="SEP", help="Labels such as cat;fox, or repeated rows, add up.")
+]
+SingleLabel = Annotated[
+    bool, Option("--single-label", help="A label such as cat;fox is one class.")
+]
+LabelColumn = Annotated[
+    list[str] | None, Option(metavar="NAME", help="The labels' column. Repeat it for 0/1 columns.")
+]
 #: The flag for each of `DataOptions`, and its default.
 _DATA_OPTIONS = {
-    "level": (
-        Annotated[str | None, Option(help="Aircraft's labels: variant, family or manufacturer.")],
-        None,
-    ),
-    "group": (
-        Annotated[
-            str | None,
-            Option(
-                metavar="COLUMN|REGEX",
-                help="What keeps related images on one side of a split. Default: a column 'group'.",
-            ),
-        ],
-        None,
-    ),
+    "level": (Level, None),
+    "group": (Group, None),
+    "multilabel": (Multilabel, None),
+    "single_label": (SingleLabel, False),
+    "label_column": (LabelColumn, None),
 }
 
 

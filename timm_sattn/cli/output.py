@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 from timm_sattn.console import note
 
 if TYPE_CHECKING:
+    from timm_sattn.inference.classifier import Prediction
     from timm_sattn.reporting.comparison import Comparison
     from timm_sattn.tasks import Scores
     from timm_sattn.workflows.export import Exported
-    from timm_sattn.workflows.predict import Prediction
     from timm_sattn.workflows.zoo import ZooModel
 
 
@@ -77,8 +77,8 @@ def _cell(text: str) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not number else text
 
 
-def print_predictions(results: Iterable[Prediction], form: str) -> int:
-    """Print each result as it comes. Returns how many files failed."""
+def print_predictions(results: Iterable[Prediction], form: str, most: int) -> int:
+    """Print each result as it comes, with `most` labels at most. Returns how many files failed."""
     table, failed, first = csv.writer(sys.stdout, lineterminator="\n"), 0, True
     for result in results:
         pairs = list(zip(result.labels, result.probs, strict=True))
@@ -89,13 +89,14 @@ def print_predictions(results: Iterable[Prediction], form: str) -> int:
             print(json.dumps({"file": result.file, "labels": result.labels, "probs": result.probs}))
         elif form == "csv":
             if first:
-                ranks = range(1, len(pairs) + 1)
+                ranks = range(1, most + 1)
                 table.writerow(["file", *(f"{w}_{k}" for k in ranks for w in ("label", "prob"))])
             cells = (cell for label, prob in pairs for cell in (_cell(label), f"{prob:.6f}"))
-            table.writerow([_cell(result.file), *cells])
+            table.writerow([_cell(result.file), *cells, *["", ""] * (most - len(pairs))])
             first = False
         else:
-            print(f"{result.file}: " + ", ".join(f"{label} {prob:.1%}" for label, prob in pairs))
+            answer = ", ".join(f"{label} {prob:.1%}" for label, prob in pairs)
+            print(f"{result.file}: {answer or '(none)'}")
     return failed
 
 

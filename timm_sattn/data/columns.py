@@ -55,6 +55,13 @@ class Table:
             )
         return index
 
+    def require_named(self, title: str) -> int:
+        if (index := self.named(title)) is None:
+            raise SattnError(
+                f"{self.file} has no column '{title}'. It has {some(self.header, 20)}."
+            )
+        return index
+
     def filled(self, index: int, role: str) -> tuple[str, ...]:
         if not all(cells := self.columns[index]):
             where = self.where(cells.index(""))
@@ -105,13 +112,19 @@ class Table:
     def _flagged(self, flags: dict[str, int]) -> list[str]:
         splits = ["test" if "train" in flags else "train"] * len(self.lines)
         for split, index in sorted(flags.items(), key=lambda flag: flag[0] != "train"):
-            for row, cell in enumerate(self.filled(index, self.header[index])):
-                if cell.lower() not in _YES_NO:
-                    raise SattnError(
-                        f"{self.where(row)}: {self.header[index]} is {cell!r}. Use true or false."
-                    )
-                splits[row] = split if _YES_NO[cell.lower()] else splits[row]
+            splits = [
+                split if yes else old for yes, old in zip(self.yes_no(index), splits, strict=True)
+            ]
         return splits
+
+    def yes_no(self, index: int) -> list[bool]:
+        cells = self.filled(index, self.header[index])
+        for row, cell in enumerate(cells):
+            if cell.lower() not in _YES_NO:
+                raise SattnError(
+                    f"{self.where(row)}: {self.header[index]} is {cell!r}. Use 1 or 0."
+                )
+        return [_YES_NO[cell.lower()] for cell in cells]
 
 
 def _plain(title: str) -> str:

@@ -16,7 +16,10 @@ def conflicts_in(dataset: Dataset) -> list[str]:
     sets = [group for group in copies.values() if len(group) > 1]
     lines = []
     if torn := [group for group in sets if len({sample.label for sample in group}) > 1]:
-        listed = (" = ".join(f"{s.name} ({s.label})" for s in group[:4]) for group in torn)
+        listed = (
+            " = ".join(f"{s.name} ({dataset.task.shown(s.label)})" for s in group[:4])
+            for group in torn
+        )
         lines.append(f"Copies with different labels, {len(torn):,} in all: {some(listed, 20)}")
     twins = {sample for group in sets if not train.isdisjoint(group) for sample in group}
     for split in ("val", "test"):

@@ -1,9 +1,12 @@
-"""Decodes many images, in worker processes where that pays."""
+"""Decodes many images, in worker processes or threads."""
 
 import multiprocessing
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,15 +75,47 @@ def decode_batches(
     return parallel_map(partial(_decode, samples, decode), batches, worker_count(samples))
 
 
+def decode_stream(
+    samples: Iterable[Sample], decode: Decode, size: int
+) -> Iterator[tuple[list[Sample], Batch]]:
+    """Batches of any iterable, decoded a few images ahead.
+
+    In threads, which Pillow lets run side by side, and which are safe inside a user's server.
+    """
+    source = iter(samples)
+    first = list(islice(source, 2))
+    if len(first) == 1:
+        yield first, _decode(first, decode, [0])
+        return
+    workers = min(hardware.cores(), _MOST_WORKERS)
+    source = chain(first, source)
+    with ThreadPoolExecutor(workers) as pool:
+        jobs = ((s, pool.submit(_attempt, decode, s)) for s in source)
+        ahead = deque(islice(jobs, max(size, workers)))
+        while ahead:
+            ready = [ahead.popleft() for _ in range(min(size, len(ahead)))]
+            ahead.extend(islice(jobs, len(ready)))
+            yield [s for s, _ in ready], _batch(enumerate(job.result() for _, job in ready))
+
+
 def _decode(samples: Sequence[Sample], decode: Decode, rows: Sequence[int]) -> Batch:
-    read, images, errors = [], [], {}
-    for row in rows:
-        try:
-            images.append(decode(samples[row]))
-            read.append(row)
-        except ImageError as error:
-            errors[row] = str(error)
-    return Batch(read, np.stack(images) if images else np.empty((0, 1, 1, 3), np.uint8), errors)
+    return _batch((row, _attempt(decode, samples[row])) for row in rows)
+
+
+def _attempt(decode: Decode, sample: Sample) -> np.ndarray | str:
+    try:
+        return decode(sample)
+    except ImageError as error:
+        return str(error)
+
+
+def _batch(attempts: Iterable[tuple[int, np.ndarray | str]]) -> Batch:
+    found = dict(attempts)
+    images = {row: one for row, one in found.items() if not isinstance(one, str)}
+    pixels = np.stack([*images.values()]) if images else np.empty((0, 1, 1, 3), np.uint8)
+    return Batch(
+        [*images], pixels, {row: one for row, one in found.items() if isinstance(one, str)}
+    )
 
 
 def report_unreadable(errors: Sequence[str], skip: bool | None = None) -> None:

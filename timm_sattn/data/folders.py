@@ -14,11 +14,13 @@ from timm_sattn.data.samples import Sample
 from timm_sattn.data.split_names import splits_among
 from timm_sattn.errors import SattnError, some
 from timm_sattn.outputs import is_drawing, is_output_folder
+from timm_sattn.tasks import TASKS, SingleLabel
 from timm_sattn.tasks.labels import clean_label
 
 #: Written by `prepare`: the data set's name, and the labels that cannot be folder names.
 MANIFEST = "dataset.json"
 CLASS_MAP = "class_map.txt"
+LABEL_LIST = "metadata.jsonl"
 MAX_DEPTH = 100
 _JUNK = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 
@@ -105,7 +107,11 @@ def read_manifest(root: Path) -> dict[str, Any]:
 def read_folders(root: Path) -> Dataset:
     manifest = read_manifest(root)
     images, ignored = _sorted_out(root)
-    ignored = [name for name in ignored if not (manifest and name in (MANIFEST, CLASS_MAP))]
+    ignored = [
+        name
+        for name in ignored
+        if not (manifest and Path(name).name in (MANIFEST, CLASS_MAP, LABEL_LIST))
+    ]
     names = [name.split("/") for _, name in images]
     labels, groups = manifest.get("labels", {}), manifest.get("groups", {})
     split_folders = _split_folders(root, names)
@@ -129,6 +135,8 @@ def read_folders(root: Path) -> Dataset:
         manifest.get("name", text_of(root.resolve().name)),
         splits,
         known=manifest.get("known", False),
+        task=TASKS[manifest.get("task", SingleLabel().kind)](),
+        options={"single_label": True} if manifest else {},  # `prepare` has settled the labels.
         ignored=sorted(ignored),
         levels=manifest.get("levels", {}),
     )

@@ -79,6 +79,10 @@ class Preprocessing:
         mean, std = _statistics(self, images.device)
         return images.div(255).sub_(mean).div_(std)
 
+    def denormalize(self, images: Tensor) -> Tensor:
+        mean, std = _statistics(self, images.device)
+        return (images * std + mean) * 255
+
 
 @cache
 def _resize_and_crop(config: Preprocessing) -> Callable[[Image.Image], Image.Image]:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from http.client import HTTPException
+from itertools import combinations
 from pathlib import Path
 from tarfile import TarError
 from typing import Any, Unpack
@@ -18,10 +19,12 @@ from timm_sattn.data.cifar import find_cifar, read_cifar
 from timm_sattn.data.dataset import Dataset, stratified_part
 from timm_sattn.data.folders import read_folders
 from timm_sattn.data.groups import DividedGroupError, grouped_by_path, require_whole_groups
-from timm_sattn.data.options import DataOptions
+from timm_sattn.data.labelling import as_multilabel, require_whole_labels
+from timm_sattn.data.options import LABEL_OPTIONS, DataOptions
 from timm_sattn.data.samples import Sample
 from timm_sattn.data.table import read_table
 from timm_sattn.errors import SattnError, first_line, suggest
+from timm_sattn.tasks import SingleLabel
 
 _DOWNLOADS = {
     "cifar10": datasets.CIFAR10,
@@ -35,6 +38,12 @@ def open_dataset(data: str | Path, **options: Unpack[DataOptions]) -> Dataset:
     """A data set by name or by path. A name always means the public set; `./name` is a path."""
     if unknown := options.keys() - DataOptions.__annotations__.keys():
         raise TypeError(f"Unexpected keyword argument '{min(unknown)}'.")
+    separator, columns = options.get("multilabel"), options.get("label_column") or ()
+    several = separator or (not isinstance(columns, str) and len(columns) > 1)
+    if separator == "" or (several and options.get("single_label")):
+        raise SattnError(
+            "Give either --multilabel with its separator, such as ';', or --single-label."
+        )
     path = _path_for_name(str(data)) if data in NAMES else Path(data).expanduser()
     folder = find_aircraft(path)
     if options.get("level") and not folder:
@@ -52,6 +61,14 @@ def open_dataset(data: str | Path, **options: Unpack[DataOptions]) -> Dataset:
             f"'{data}' is not a folder, a CSV file or one of {', '.join(NAMES)}."
             + suggest(str(data), NAMES)
         )
+    if columns and not path.is_file():
+        raise SattnError(f"'{data}' is no table. Leave out --label-column.")
+    if dataset.task == SingleLabel() and separator:
+        dataset = as_multilabel(dataset, separator)
+    elif dataset.task == SingleLabel() and not (
+        options.get("single_label") or dataset.known or "single_label" in dataset.options
+    ):
+        require_whole_labels({sample.label for sample in dataset.samples}, data)
     if (pattern := options.get("group")) and "group" not in dataset.options:
         dataset = grouped_by_path(dataset, pattern)
     require_whole_groups(dataset)
@@ -61,18 +78,19 @@ def open_dataset(data: str | Path, **options: Unpack[DataOptions]) -> Dataset:
 def open_as_before(
     data: str | Path, remembered: Mapping[str, Any], **options: Unpack[DataOptions]
 ) -> Dataset:
-    """With each option that a model remembers of its own data, if this data can take it."""
+    """With as many of the options that a model remembers of its own data as this data can take."""
     given: Any = {key: value for key, value in options.items() if value}
-    dataset = None
-    for key in sorted(remembered.keys() - given.keys(), key=lambda key: key == "group"):
-        try:
-            dataset = open_dataset(data, **given | {key: remembered[key]})
-            given[key] = remembered[key]
-        except DividedGroupError:
-            raise
-        except SattnError:
-            continue
-    return dataset or open_dataset(data, **given)
+    overridden = given.keys() | (LABEL_OPTIONS if given.keys() & LABEL_OPTIONS else set())
+    keys = [key for key in remembered if key not in overridden]
+    for count in range(len(keys), 0, -1):
+        for chosen in combinations(keys, count):
+            try:
+                return open_dataset(data, **given, **{key: remembered[key] for key in chosen})
+            except DividedGroupError:
+                raise
+            except SattnError:
+                continue
+    return open_dataset(data, **given)
 
 
 def _read_folder(path: Path) -> Dataset:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from timm_sattn.layers import CbamGate, Gate
+from timm_sattn.inference.maps import stages_of
+from timm_sattn.layers import Gate
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,16 @@ def read_attention(model: nn.Module, images: Tensor, stage: int | None = None) -
     channels: dict[nn.Module, Tensor] = {}
     masks = []
 
-    def record(gate: Gate, inputs: tuple[Tensor]) -> None:
+    within = "" if not stage else f"{stages_of(model)[stage]}."
+
+    def record(gate: Gate, inputs: tuple[Tensor, ...]) -> None:
         if gate in channels:  # A model that zooms in sees the whole image first.
             return
-        (x,) = inputs
-        weights, neutral = gate.channel_weights(x, x.mean((2, 3))), gate.neutral
-        if isinstance(gate, CbamGate):
-            neutral **= 0.5  # Its two halves share the factor.
-            if not stage or f"layer{stage}." in gates[gate]:
-                masks.append(
-                    gate.spatial_weights(x * weights[:, :, None, None])[:, 0].cpu() / neutral
-                )
-        channels[gate] = weights.cpu() / neutral
+        x, mean = (*inputs, inputs[0].mean((2, 3)))[:2]
+        weights, mask = gate.factors(x, mean)
+        channels[gate] = weights.cpu()
+        if mask is not None and gates[gate].startswith(within):
+            masks.append(mask.cpu())
 
     if not gates:
         return None

@@ -1,24 +1,58 @@
-"""A model that is ready to run, with its labels and preprocessing, whatever runs it."""
+"""A model that is loaded once and ready to run, whatever runs it. Threads may share it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
-from timm.utils import reparameterize_model
+from PIL import Image
 from torch import Tensor, nn
 
+from timm_sattn import hardware, heatmaps
 from timm_sattn.console import progress
-from timm_sattn.data.decoding import Batch, decode_batches, in_batches
+from timm_sattn.data.decoding import Batch, decode_stream, report_unreadable
+from timm_sattn.data.inputs import AnyImages, OneImage, samples_in
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.samples import Sample
+from timm_sattn.errors import SattnError, some, suggest
+from timm_sattn.inference.maps import Maps, class_maps
+from timm_sattn.models.folding import folded
 from timm_sattn.storage.model_config import ModelConfig
 from timm_sattn.tasks import Task
+from timm_sattn.tasks.labels import clean_label
 
+#: For answers, a large JPEG is decoded at no less than this many times the model's size.
+MARGIN = 3
 # Pixels in a batch. A CPU is fastest while a layer's activations fit its cache.
 _BATCH_PIXELS = {"cpu": 8 * 224**2, "cuda": 64 * 224**2}
+
+
+@dataclass(frozen=True)
+class Prediction:
+    #: The path, or `image N` for one that has no file.
+    file: str
+    #: The likeliest first. Both are empty if there is an `error`.
+    labels: list[str]
+    probs: list[float]
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Where in an image a model finds a class."""
+
+    label: str
+    prob: float
+    #: What the model saw of the image, and a map of 0 to 1 of the same size.
+    image: Image.Image
+    heat: np.ndarray
+
+    def overlay(self) -> Image.Image:
+        return heatmaps.overlay(self.image, self.heat)
 
 
 @dataclass(frozen=True)
@@ -37,9 +71,14 @@ class Classifier:
         """In PyTorch, folded. Unless `inplace`, the model is left as it is."""
         return cls(folded(model, device, inplace), config, device)
 
+    def __repr__(self) -> str:
+        config = self.config
+        return f"Classifier({config.architecture}, {config.num_classes} classes, {self.device})"
+
     @property
-    def module(self) -> nn.Module:
-        assert isinstance(self.forward, nn.Module)
+    def module(self) -> Any:
+        if not isinstance(self.forward, nn.Module):
+            raise SattnError("An ONNX file gives only logits. Use the folder that it came from.")
         return self.forward
 
     @cached_property
@@ -54,39 +93,112 @@ class Classifier:
     def task(self) -> Task:
         return self.config.timm_sattn.task
 
+    def predict(self, images: AnyImages, topk: int | None = None) -> list[Prediction]:
+        """Each image's five likeliest labels, or all that a multi-label model finds.
+
+        An image that cannot be read gets an `error`.
+        """
+        return list(self.stream(images, topk))
+
+    def stream(self, images: AnyImages, topk: int | None = None) -> Iterator[Prediction]:
+        """`predict`, one result at a time."""
+        if topk is not None and topk < 1:
+            raise SattnError(f"--topk must be 1 or more, not {topk}.")
+        labels = self.labels
+        for samples, batch, logits in self.outputs(samples_in(images), MARGIN):
+            answers = dict(zip(batch.rows, self.task.answers(logits, topk), strict=True))
+            finite = dict(zip(batch.rows, logits.isfinite().all(1).tolist(), strict=True))
+            for row, sample in enumerate(samples):
+                if finite.get(row):
+                    numbers, probs = answers[row]
+                    yield Prediction(str(sample), [labels[n] for n in numbers], probs)
+                else:
+                    overflow = f"{sample}: the model's logits overflow on this image."
+                    yield Prediction(str(sample), [], [], batch.errors.get(row, overflow))
+
+    def embed(self, images: AnyImages) -> np.ndarray:
+        """(N, D) float32: what the model's head sees of each image."""
+        module, parts = self.module, []
+
+        def pre_logits(x: Tensor) -> Tensor:
+            return module.forward_head(module.forward_features(x), pre_logits=True)
+
+        run = getattr(module, "embed", pre_logits)
+        for _, batch, features in self.outputs(samples_in(images), MARGIN, run):
+            report_unreadable(list(batch.errors.values()))
+            parts.append(features.flatten(1).numpy())
+        if not parts:
+            raise SattnError("No images were given.")
+        return np.concatenate(parts)
+
+    def explain(
+        self,
+        image: OneImage,
+        label: str | int | None = None,
+        method: str = "cam",
+        stage: int | None = None,
+    ) -> Evidence:
+        """The evidence for a label, or for the likeliest one."""
+        if len(samples := list(samples_in(image))) != 1:
+            raise SattnError(f"This explains one image, not {len(samples):,}.")
+        [(_, batch, inputs)] = self.inputs(samples, MARGIN)
+        report_unreadable(list(batch.errors.values()))
+        maps, seen = self.maps(inputs, label, method, stage), Image.fromarray(batch.pixels[0])
+        heat = heatmaps.enlarge(maps.heat[0].numpy(), seen.size)
+        return Evidence(self.labels[maps.classes[0]], float(maps.probs[0]), seen, heat)
+
+    def maps(
+        self,
+        inputs: Tensor,
+        label: str | int | None = None,
+        method: str = "cam",
+        stage: int | None = None,
+    ) -> Maps:
+        classes = None if label is None else torch.full((len(inputs),), self._number(label))
+        return class_maps(self.module, inputs, classes, method, stage, self.task.probabilities)
+
     def inputs(
-        self, samples: Sequence[Sample], margin: float | None = None
-    ) -> Iterator[tuple[Batch, Tensor]]:
-        """Each batch as decoded, and its readable images as the model's input."""
+        self, samples: Iterable[Sample], margin: float | None = None
+    ) -> Iterator[tuple[list[Sample], Batch, Tensor]]:
+        """Each batch as given, as decoded, and with its readable images as the model's input."""
         preprocessing = self.preprocessing
         height, width = preprocessing.size
         pixels = _BATCH_PIXELS.get(self.device.type, _BATCH_PIXELS["cpu"])
-        batches = in_batches(range(len(samples)), min(256, max(1, pixels // (height * width))))
-        with progress("Classifying", len(samples)) as bar:
-            for batch in decode_batches(
-                samples, partial(preprocessing.pixels, margin=margin), batches
-            ):
-                yield batch, preprocessing.normalize(batch.images.to(self.device))
-                bar.update(len(batch.rows) + len(batch.errors))
+        size, decode = (
+            min(64, max(1, pixels // (height * width))),
+            partial(preprocessing.pixels, margin=margin),
+        )
+        for part, batch in decode_stream(samples, decode, size):
+            yield part, batch, preprocessing.normalize(batch.images.to(self.device))
 
-    def logits(
-        self, samples: Sequence[Sample], margin: float | None = None
-    ) -> Iterator[tuple[Batch, Tensor]]:
-        for batch, images in self.inputs(samples, margin):
-            with torch.inference_mode(), full_precision():
-                logits = self.forward(images) if batch.rows else torch.empty(0, len(self.labels))
-            yield batch, logits.cpu()
+    def outputs(
+        self,
+        samples: Iterable[Sample],
+        margin: float | None = None,
+        run: Callable[[Tensor], Tensor] | None = None,
+    ) -> Iterator[tuple[list[Sample], Batch, Tensor]]:
+        """The same with their logits, or with what `run` makes of them."""
+        counted = isinstance(samples, Sized)
+        with progress("Classifying", len(samples)) if counted else nullcontext() as bar:  # type: ignore[arg-type]
+            for part, batch, images in self.inputs(samples, margin):
+                values = torch.empty(0, self.config.num_classes)
+                if batch.rows:
+                    with torch.inference_mode(), hardware.full_precision(self.device):
+                        values = (run or self.forward)(images).cpu()
+                yield part, batch, values
+                if bar is not None:
+                    bar.update(len(part))
 
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """A GPU would otherwise round float32 convolutions, and disagree with a CPU."""
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
-
-
-@torch.inference_mode(False)
-def folded(model: nn.Module, device: torch.device, inplace: bool = False) -> nn.Module:
-    """The model in its fastest exact form, frozen."""
-    model = reparameterize_model(model, inplace).eval().requires_grad_(False)
-    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def _number(self, label: str | int) -> int:
+        """A label wins over a number, since labels may be numbers themselves."""
+        text, labels = clean_label(str(label)), self.labels
+        if isinstance(label, str):
+            if text in labels:
+                return labels.index(text)
+            for number, known in enumerate(labels):  # ImageNet's labels list several names.
+                if text in known.split(", "):
+                    return number
+        if text.isdecimal() and int(text) < len(labels):
+            return int(text)
+        hint = suggest(text, labels) or f" It has {some(labels)}."
+        raise SattnError(f"The model has no class '{label}'.{hint}")

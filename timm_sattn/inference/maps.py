@@ -3,14 +3,18 @@
 Zhou et al. 2016 (CAM), Selvaraju et al. 2017 (Grad-CAM), Chattopadhay et al. 2018 (Grad-CAM++).
 """
 
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from timm_sattn.errors import SattnError
-from timm_sattn.inference.classifier import full_precision
+from timm_sattn.hardware import full_precision
 
+_SOFTMAX = partial(torch.softmax, dim=1)
 METHODS = ("cam", "gradcam", "gradcam++")
 
 
@@ -34,6 +38,7 @@ def class_maps(
     classes: Tensor | None = None,
     method: str = "cam",
     stage: int | None = None,
+    probabilities: Callable[[Tensor], Tensor] = _SOFTMAX,
 ) -> Maps:
     """Maps for `classes`, or for each image's likeliest class. `model` comes from `folded`.
 
@@ -41,15 +46,17 @@ def class_maps(
     is Grad-CAM there. The backward pass stops at the stage, and costs next to nothing for CAM.
     """
     features: list[Tensor] = []
+    thread = threading.get_ident()
 
     def tap(_module: nn.Module, _inputs: object, output: Tensor) -> Tensor:
-        if features:  # A model that zooms in sees the whole image first.
+        # A model that zooms in sees the whole image first, and other threads may share the model.
+        if features or threading.get_ident() != thread:
             return output
         features.append(output.detach().requires_grad_())
         return features[0].clone()
 
     layer = _layer(model, method, stage)
-    with torch.inference_mode(False), torch.enable_grad(), full_precision():
+    with torch.inference_mode(False), torch.enable_grad(), full_precision(images.device):
         with layer.register_forward_hook(tap):
             logits = model(images.clone())
         if not features or features[0].ndim != 4 or getattr(model, "output_fmt", "NCHW") != "NCHW":
@@ -64,7 +71,7 @@ def class_maps(
         gradient = torch.where(gradient > 0, gradient / share, 0)
     heat = torch.einsum("nc,nchw->nhw", gradient.mean((2, 3)), feature).relu()
     heat = heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-30)
-    probs = logits.detach().softmax(1).gather(1, chosen)
+    probs = probabilities(logits.detach()).gather(1, chosen)
     return Maps(heat.cpu(), chosen[:, 0].cpu(), probs[:, 0].cpu())
 
 

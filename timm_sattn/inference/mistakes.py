@@ -9,7 +9,6 @@ from torchvision.transforms.v2.functional import resize
 
 from timm_sattn.errors import SattnError
 from timm_sattn.inference.classifier import Classifier
-from timm_sattn.inference.maps import class_maps
 from timm_sattn.inference.scoring import Evaluation
 from timm_sattn.storage.image_results import ImageResults
 
@@ -18,7 +17,7 @@ THUMBNAIL_PX = 160
 
 
 def gather_results(classifier: Classifier, scored: Evaluation) -> ImageResults:
-    names, targets, guesses, probs = vars(scored.outcomes).values()
+    names, targets, guesses, probs, by_class = vars(scored.outcomes).values()
     wrong = ((guesses != targets) & (guesses >= 0)).nonzero()[:, 0]
     rows = wrong[probs[wrong].argsort(descending=True, stable=True)[:MISTAKES]]
     thumbnails, heat = torch.zeros(0, 1, 1, 3, dtype=torch.uint8), torch.zeros(len(rows), 1, 1)
@@ -28,10 +27,12 @@ def gather_results(classifier: Classifier, scored: Evaluation) -> ImageResults:
         images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
         with suppress(SattnError):  # A transformer has no such maps.
             inputs = preprocessing.normalize(images.to(classifier.device))
-            heat = class_maps(classifier.module, inputs).heat
+            heat = classifier.maps(inputs).heat
         if max(preprocessing.size) > THUMBNAIL_PX:
             images = resize(images, None, max_size=THUMBNAIL_PX)
         thumbnails = images.permute(0, 2, 3, 1)
     hashes = (hashlib.sha256(s.id + s.label.encode()).digest()[:7] for s in scored.samples)
     ids, groups = torch.tensor([*map(int.from_bytes, hashes)]), torch.from_numpy(scored.groups)
-    return ImageResults(names, targets, guesses, probs, rows, thumbnails, heat, ids, groups)
+    return ImageResults(
+        names, targets, guesses, probs, rows, thumbnails, heat, ids, groups, by_class
+    )

@@ -1,10 +1,10 @@
 """Scores a classifier on the images that it has not learnt from, and says what the score is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from timm_sattn.console import note
 from timm_sattn.data.decoding import report_unreadable
@@ -78,12 +78,19 @@ def score_split(classifier: Classifier, seen: Seen, scan: Scan, name: str) -> Ev
 def _score(
     classifier: Classifier, samples: Sequence[Sample], split: str
 ) -> tuple[Scores, Outcomes]:
+    return classifier.task.score(*facts_of(classifier, samples), classifier.labels, split)
+
+
+def facts_of(classifier: Classifier, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+    """What the task needs to know of the model's logits for labelled images, and their targets."""
     task, labels = classifier.task, [sample.label for sample in samples]
     names = classifier.config.class_names
-    by_name = set(task.classes_in(labels[0])) <= set(names)
+    by_name = {name for label in {*labels} for name in task.classes_in(label)} <= set(names)
     targets = task.targets(labels, names if by_name else classifier.labels)
-    facts = []
-    for batch, logits in classifier.logits(samples):
-        report_unreadable(list(batch.errors.values()))
-        facts.append(task.facts(logits, targets[batch.rows]))
-    return task.score(torch.cat(facts), targets, classifier.labels, split)
+
+    def batches() -> Iterator[Tensor]:
+        for _, batch, logits in classifier.outputs(samples):
+            report_unreadable(list(batch.errors.values()))
+            yield logits
+
+    return task.gather(batches(), targets), targets

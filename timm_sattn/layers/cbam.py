@@ -1,7 +1,4 @@
-"""Channel attention, then spatial attention, each from a mean and a maximum.
-
-Woo et al., "CBAM: Convolutional Block Attention Module", 2018.
-"""
+"""Channel attention, then spatial attention, each from a mean and a maximum."""
 
 from typing import Any
 
@@ -26,6 +23,7 @@ class _ZeroConv(nn.Conv2d):
 
 class CbamGate(Gate):
     neutral = 0.25
+    paper = "Woo et al., *CBAM: Convolutional Block Attention Module*, 2018."
 
     def __init__(self, channels: int, reduction: int = 16, **factory: Any) -> None:
         super().__init__()
@@ -57,3 +55,7 @@ class CbamGate(Gate):
     def attend(self, x: Tensor, mean: Tensor) -> Tensor:
         x = x * self.channel_weights(x, mean)[:, :, None, None]
         return x * self.spatial_weights(x)
+
+    def factors(self, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor | None]:
+        weights, half = self.channel_weights(x, mean), self.neutral**0.5
+        return weights / half, self.spatial_weights(x * weights[:, :, None, None])[:, 0] / half

@@ -1,7 +1,4 @@
-"""Efficient channel attention: each channel's weight comes from its few neighbours' means.
-
-Wang et al., "ECA-Net: Efficient Channel Attention for Deep Convolutional Neural Networks", 2020.
-"""
+"""Efficient channel attention: each channel's weight comes from its few neighbours' means."""
 
 from typing import Any
 
@@ -12,6 +9,10 @@ from timm_sattn.layers.gate import Gate
 
 class EcaGate(Gate):
     neutral = 0.5
+    paper = (
+        "Wang et al., *ECA-Net: Efficient Channel Attention for Deep Convolutional Neural "
+        "Networks*, 2020."
+    )
 
     def __init__(self, channels: int, **factory: Any) -> None:
         super().__init__()

@@ -1,7 +1,10 @@
 """The calling convention that all gates share."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 @torch.fx.wrap
@@ -25,6 +28,14 @@ class Gate(nn.Module):
 
     #: The factor that a freshly made gate multiplies everything by.
     neutral: float = 1.0
+    #: For the model card.
+    paper = ""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A fold holds for the formula that it was derived from, so a new formula loses it."""
+        super().__init_subclass__(**options)
+        if "fold" not in vars(cls) and {"channel_weights", "attend", "forward"} & vars(cls).keys():
+            cls.fold = Gate.fold  # type: ignore[method-assign]
 
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         """The factor for each channel: (N, C, H, W), (N, C) -> (N, C)."""
@@ -33,5 +44,32 @@ class Gate(nn.Module):
     def attend(self, x: Tensor, mean: Tensor) -> Tensor:
         return x * self.channel_weights(x, mean)[:, :, None, None]
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.attend(x, mean_over(x, [2, 3]))
+    def forward(self, x: Tensor, mean: Tensor | None = None) -> Tensor:
+        return self.attend(x, mean_over(x, [2, 3]) if mean is None else mean)
+
+    def factors(self, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor | None]:
+        """For `explain`, as multiples of a fresh gate's: by channel, and perhaps by position."""
+        return self.channel_weights(x, mean) / self.neutral, None
+
+    def fold(self, conv: nn.Conv2d) -> nn.Module:
+        """`h, shortcut -> self(conv(h)) + shortcut`, for inference, with a 1 x 1 `conv`."""
+        return _PooledTail(conv, self) if type(self).forward is Gate.forward else Tail(conv, self)
+
+
+class Tail(nn.Module):
+    """A block's end as it is, which holds for any gate and convolution."""
+
+    def __init__(self, conv: nn.Conv2d, gate: Gate) -> None:
+        super().__init__()
+        self.conv, self.gate = conv, gate
+
+    def forward(self, h: Tensor, shortcut: Tensor) -> Tensor:
+        return self.gate(self.conv(h)) + shortcut
+
+
+class _PooledTail(Tail):
+    """A mean commutes with `x = A h + b`, so it is taken of the four times narrower `h`."""
+
+    def forward(self, h: Tensor, shortcut: Tensor) -> Tensor:
+        mean = F.linear(h.mean((2, 3)), self.conv.weight.flatten(1), self.conv.bias)
+        return self.gate.attend(self.conv(h), mean).add_(shortcut)

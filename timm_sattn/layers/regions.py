@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_iou
 
 
 def cell_centres(like: Tensor) -> Tensor:
@@ -28,25 +29,10 @@ def energy_box(energy: Tensor, least: float) -> Tensor:
     return boxes_around(centre, sides.clamp(least, 1.0))
 
 
-def overlap(box: Tensor, others: Tensor) -> Tensor:
-    """Intersection over union: (N, 4), (M, 4) -> (N, M)."""
-    box = box[:, None]
-    start, end = (
-        torch.maximum(box[..., :2], others[:, :2]),
-        torch.minimum(box[..., 2:], others[:, 2:]),
-    )
-    shared = _area(torch.cat([start, torch.maximum(start, end)], dim=-1))
-    return shared / (_area(box) + _area(others) - shared)
-
-
-def _area(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
-
-
 def best_apart(scores: Tensor, anchors: Tensor, count: int, most_overlap: float) -> Tensor:
     """Non-maximum suppression for a whole batch: (N, M), (M, 4) -> (N, count) anchor numbers."""
     chosen = []
     for _ in range(count):
         chosen.append(scores.argmax(1))
-        scores = scores - 1e4 * (overlap(anchors[chosen[-1]], anchors) > most_overlap)
+        scores = scores - 1e4 * (box_iou(anchors[chosen[-1]], anchors) > most_overlap)
     return torch.stack(chosen, dim=1)

@@ -3,12 +3,12 @@
 from torch import nn
 
 from timm_sattn.errors import SattnError, some
-from timm_sattn.layers import Gate
 from timm_sattn.models import catalogue
+from timm_sattn.models.gating import gated_blocks
 from timm_sattn.models.low_rank import StateDict, merged_state
 
-# Buffers that their modules fill in when a checkpoint lacks them.
-_OPTIONAL = (".num_batches_tracked", ".slope")
+# BatchNorm fills it in when a checkpoint lacks it.
+_OPTIONAL = ".num_batches_tracked"
 
 
 def adapt_checkpoint(state: StateDict, model: nn.Module) -> StateDict:
@@ -18,25 +18,24 @@ def adapt_checkpoint(state: StateDict, model: nn.Module) -> StateDict:
     only a checkpoint without gates gets a delta or neutral gates.
     """
     state = merged_state(state)
-    if not any(".se." in key for key in state):
-        cfg: dict = model.pretrained_cfg  # type: ignore[assignment]
+    cfg: dict = model.pretrained_cfg  # type: ignore[assignment]
+    gates = tuple(f"{name}.se." for name, _ in gated_blocks(model))
+    if not any(key.startswith(gates) for key in state):
         entry = catalogue.ENTRIES.get(f"{cfg.get('architecture')}.{cfg.get('tag')}")
         if entry and entry.delta_sha256:
             state = entry.weights(state)
         else:
             state = _with_neutral_gates(state, model)
-    return check_keys(state, model, head="fc.")
+    return check_keys(state, model, head=f"{cfg['classifier']}.")
 
 
 def _with_neutral_gates(plain: StateDict, model: nn.Module) -> StateDict:
-    """Add fresh gates, and undo each one's constant factor in the BatchNorm before it."""
+    """Add fresh gates, and undo each one's constant factor in the branch that it scales."""
     state = dict(plain)
-    for name, gate in model.named_modules():
-        if isinstance(gate, Gate):
-            state |= gate.state_dict(prefix=f"{name}.")
-            for key in (name.removesuffix("se") + f"bn3.{part}" for part in ("weight", "bias")):
-                if key in state:
-                    state[key] = state[key] / gate.neutral
+    for name, block in gated_blocks(model):
+        state |= block.se.state_dict(prefix=f"{name}.se.")
+        for key in {f"{name}.{part}" for part in block.scaling()} & state.keys():
+            state[key] = state[key] / block.se.neutral
     return state
 
 

@@ -32,8 +32,10 @@ class _Factors(nn.Module):
         return _add_product(weight, self.left, self.right)
 
 
-def add_factors(model: nn.Module, rank: int) -> None:
+def with_rank(model: nn.Module, rank: int | None) -> nn.Module:
     """Freeze the blocks' convolutions and train `rank` directions of each; half that for gates."""
+    if rank is None:
+        return model
     if not isinstance(rank, int) or rank < 2:
         raise SattnError(f"The rank must be a whole number of at least 2, not {rank!r}.")
     layers = [
@@ -47,6 +49,7 @@ def add_factors(model: nn.Module, rank: int) -> None:
         factors = _Factors(layer.weight, rank // 2 if ".se." in name else rank)
         layer.weight.requires_grad_(False)
         parametrize.register_parametrization(layer, "weight", factors)
+    return model
 
 
 def without_rank(model_args: Mapping[str, Any]) -> dict[str, Any]:

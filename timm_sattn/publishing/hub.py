@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub import HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
@@ -39,15 +39,18 @@ def upload(folder: Path, repo: str, public: bool) -> str:
                 "another name."
             )
         there = {sibling.rfilename for sibling in info.siblings or ()}
-        files = [CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())]
-        others = there - {file.path_in_repo for file in files} - {_PICKLE, ".gitattributes"}
+        others = there - {file.name for file in folder.iterdir()} - {_PICKLE, ".gitattributes"}
         if public and info.private and others:
             raise SattnError(
                 f"{repo} is private and holds other files, which --public would show to everyone: "
                 f"{some(sorted(others))}. Nothing was sent. Choose another name."
             )
-        stale = [CommitOperationDelete(_PICKLE)] if _PICKLE in there else []
-        api.create_commit(repo, [*stale, *files], commit_message="Upload with timm-sattn")
+        api.upload_folder(
+            repo_id=repo,
+            folder_path=folder,
+            delete_patterns=_PICKLE,
+            commit_message="Upload with timm-sattn",
+        )
         if public and info.private:
             api.update_repo_settings(repo, private=False)
     except SattnError:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from timm_sattn.heatmaps import overlay
 from timm_sattn.reporting.comparison import Group
 from timm_sattn.reporting.grid import fit
-from timm_sattn.reporting.heatmaps import overlay
 
 #: With more classes than this, the matrix shows those with the most mistakes.
 MATRIX_CLASSES = 100
@@ -36,18 +36,22 @@ class Mistake:
 
 def class_accuracy(group: Group) -> dict[str, float]:
     """Percent, over all seeds, for the classes that have scored images."""
+    if tables := [one.by_class for one in group.results if one.by_class is not None]:
+        return {name: float(np.mean([table[name] for table in tables])) for name in tables[0]}
     targets, labels = group.results[0].targets.numpy(), group.results[0].names
     counts, right = np.bincount(targets), np.bincount(targets, group.right.mean(0))
     return {labels[k]: 100 * right[k] / counts[k] for k in np.flatnonzero(counts)}
 
 
 def confusions(group: Group) -> Confusions:
-    labels = group.results[0].names
-    pairs = Counter(
-        pair
-        for one in group.results
-        for pair in zip(one.targets.tolist(), one.guesses.tolist(), strict=True)
+    labels = list(dict.fromkeys(name for one in group.results for name in one.names))
+    numbers, pairs = (
+        {name: number for number, name in enumerate(labels)},
+        Counter[tuple[int, int]](),
     )
+    for one in group.results:
+        common = np.array([*(numbers[name] for name in one.names), -1])
+        pairs.update(map(tuple, common[np.stack([one.targets, one.guesses], 1)].tolist()))
     totals, trouble = np.zeros(len(labels)), np.zeros(len(labels))
     for (truth, guess), count in pairs.items():
         totals[truth] += count

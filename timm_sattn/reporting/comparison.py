@@ -4,7 +4,6 @@ import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,8 @@ from tqdm import tqdm
 from timm_sattn.errors import SattnError, some
 from timm_sattn.reporting.significance import LEVEL, Difference, holm, paired_difference
 from timm_sattn.storage.image_results import ImageResults, read_results
-from timm_sattn.storage.run_folder import Run
+from timm_sattn.storage.run_folder import Run, flat_settings
 from timm_sattn.tasks import Scores
-
-_ATTENTION = ("streamlined", "cbam", "eca", "seres", "bilinear", "racnn", "barm", "multigrain")
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,9 @@ class Group:
     name: str
     runs: list[Run]
     results: list[ImageResults]
-    #: From the baseline. None for the baseline itself, and where the scored images differ.
+    #: The row that it is tested against, if any.
+    baseline: str | None = None
+    #: From that row. None for the baseline itself, and where the scored images differ.
     difference: Difference | None = None
 
     @property
@@ -87,15 +86,19 @@ class Comparison:
             test["p"] = f"{difference.p:.3f}" if difference.p >= 0.001 else "<0.001"
         elif len(self.groups) > 1:
             test = {
-                "Difference": "baseline" if group is self.groups[0] else "other images",
+                "Difference": "other images" if group.baseline else "baseline",
                 "p": "",
             }
-        key, (title, _) = next(one for one in group.scores[0].FIGURES.items() if one[0] != "top1")
+        figures = group.scores[0].FIGURES
+        paired, (key, (title, _)) = (
+            figures["top1"][0],
+            next(f for f in figures.items() if f[0] != "top1"),
+        )
         seconds = statistics.mean(run.history[-1]["seconds"] for run in group.runs)
         return {
             "Model": group.name,
             "Seeds": str(len(group.runs)),
-            "Top-1 %": spread([scores.top1 for scores in group.scores]),
+            f"{paired} %": spread([scores.top1 for scores in group.scores]),
             **test,
             f"{title} %": spread([getattr(scores, key) for scores in group.scores]),
             "Parameters": f"{group.runs[0].parameters / 1e6:.1f} M",
@@ -112,14 +115,14 @@ class Comparison:
         return [r if len(names) == everyone else f"{some(names)}: {r}" for r, names in rows.items()]
 
     def verdicts(self) -> list[str]:
-        baseline, sentences = self.groups[0], []
+        sentences = []
         for group in self.groups[1:]:
             if difference := group.difference:
                 side = "above" if difference.points >= 0 else "below"
                 verdict = "more than noise" if difference.p < LEVEL else "within noise"
                 sentences.append(
                     f"{group.name} is {abs(difference.points):.2f} points {side} "
-                    f"{baseline.name}: {verdict}."
+                    f"{group.baseline}: {verdict}."
                 )
         return sentences
 
@@ -130,6 +133,8 @@ def spread(values: Sequence[float]) -> str:
 
 
 def compare_runs(runs: Sequence[Run], baseline: str | None = None) -> Comparison:
+    if len({run.task for run in runs}) > 1:
+        raise SattnError("These runs are of different tasks, and have no figure in common.")
     by_setup: dict[str, dict[int, Run]] = {}
     warnings, results = [], {run.folder: read_results(run) for run in runs}
     for run in runs:
@@ -148,21 +153,18 @@ def compare_runs(runs: Sequence[Run], baseline: str | None = None) -> Comparison
     ]
     base = _baseline(groups, baseline)
     others = [group for group in groups if group is not base]
-    tests = {group.name: test for group in others if (test := group.against(base))}
+    against = {g.name: _twin_of(g, groups, base) if baseline is None else base for g in others}
+    tests = {g.name: test for g in others if (test := g.against(against[g.name]))}
     by_name = dict(zip(tests, holm(list(tests.values())), strict=True))
-    groups = [base, *(replace(group, difference=by_name.get(group.name)) for group in others)]
+    groups = [base] + [
+        replace(g, baseline=against[g.name].name, difference=by_name.get(g.name)) for g in others
+    ]
     return Comparison(groups, warnings + _warnings(groups))
 
 
 def _settings(run: Run) -> dict[str, Any]:
     """Everything but the seed, flat."""
-    flat: dict[str, Any] = {}
-    for key, value in run.recipe.items():
-        flat |= (
-            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
-        )
-    del flat["seed"]
-    return flat
+    return {key: value for key, value in flat_settings(run.recipe).items() if key != "seed"}
 
 
 def _differing(runs: Sequence[Run]) -> list[str]:
@@ -171,30 +173,35 @@ def _differing(runs: Sequence[Run]) -> list[str]:
     return [key for key in keys if any(one.get(key) != settings[0].get(key) for one in settings)]
 
 
-def _model_name(run: Run) -> str:
-    """A page gets shared, so it names a folder but not its path."""
-    source, _, place = run.recipe["model"].partition(":")
-    return "/".join(PurePath(place).parts[-2:]) if source == "local-dir" else run.recipe["model"]
-
-
 def _names(runs: Sequence[Run]) -> list[str]:
     """The model; where that is not enough, with the settings or the folder that tell runs apart."""
     names = []
     for run in runs:
-        twins = [twin for twin in runs if _model_name(twin) == _model_name(run)]
+        twins = [twin for twin in runs if twin.title == run.title]
         keys = _differing(twins)
         detail = ", ".join(f"{key.split('.')[-1]} {_settings(run).get(key)}" for key in keys)
-        if len(keys) > 2 or "model" in keys or not all(run.data.same_as(t.data) for t in twins):
+        if (
+            len(keys) > 2
+            or {"model", "kd_model_name"} & set(keys)
+            or not all(run.data.same_as(t.data) for t in twins)
+        ):
             detail = run.folder.resolve().name
-        names.append(_model_name(run) + (f" ({detail})" if detail else ""))
+        names.append(run.title + (f" ({detail})" if detail else ""))
     return [f"{name} #{at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
+
+
+def _twin_of(group: Group, groups: Sequence[Group], base: Group) -> Group:
+    """A gate is tested against the same network without it."""
+    run = group.runs[0]
+    twins = (g for g in groups if _differing([run, g.runs[0]]) == ["sattn.gate"])
+    return next((twin for twin in twins if not twin.runs[0].attention), base)
 
 
 def _baseline(groups: Sequence[Group], name: str | None) -> Group:
     if name is None:  # The plain ResNet-50 before other plain models, and those before the rest.
         return min(
             groups,
-            key=lambda g: (not g.name.startswith("resnet50"), any(a in g.name for a in _ATTENTION)),
+            key=lambda g: (g.runs[0].attention, g.runs[0].title.partition(".")[0] != "resnet50"),
         )
     for group in groups:
         if group.name == name:
@@ -205,7 +212,11 @@ def _baseline(groups: Sequence[Group], name: str | None) -> Group:
 
 
 def _warnings(groups: Sequence[Group]) -> list[str]:
-    keys = [key for key in _differing([group.runs[0] for group in groups]) if key != "model"]
+    keys = [
+        key
+        for key in _differing([group.runs[0] for group in groups])
+        if key not in ("model", "sattn.gate")
+    ]
     warnings = []
     if not all(group.runs[0].data.same_as(groups[0].runs[0].data) for group in groups):
         warnings.append(

@@ -13,11 +13,13 @@ from timm_sattn.reporting.comparison import Group
 # Okabe and Ito's colours. Each line has a marker of its own too.
 _COLOURS = ("#444444", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9")
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
-CURVES = {
-    "val_top1": "Validation top-1, %",
-    "val_loss": "Validation loss",
-    "train_loss": "Training loss",
-}
+_LOSSES = {"val_loss": "Validation loss", "train_loss": "Training loss"}
+
+
+def titles(group: Group) -> dict[str, str]:
+    """The keys of a run's history that are drawn."""
+    key, (title, _) = next(iter(group.scores[0].FIGURES.items()))
+    return {f"val_{key}": f"Validation {title.lower()}, %", **_LOSSES}
 
 
 def style(index: int) -> tuple[str, str, str]:

@@ -28,7 +28,9 @@ def render_page(comparison: Comparison) -> str:
     groups = comparison.groups
     accuracies = [classes.class_accuracy(group) for group in groups]
     labels = {label for accuracy in accuracies for label in accuracy}
-    charts = {title: curves.curve_svg(groups, key) for key, title in curves.CURVES.items()}
+    charts = {
+        title: curves.curve_svg(groups, key) for key, title in curves.titles(groups[0]).items()
+    }
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
         policy=PAGE_MARK,

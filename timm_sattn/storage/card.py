@@ -12,19 +12,10 @@ from timm_sattn.storage.model_config import NON_COMMERCIAL, ModelConfig
 
 NOTES_MARK = "<!-- `timm-sattn publish` rewrites the text above, and keeps what you add below. -->"
 _TEMPLATE = Path(__file__).with_name("card.md.jinja")
-_PAPERS = {
-    "streamlined": "Himabindu and Kumar, *A Streamlined Attention Mechanism for Image "
-    "Classification and Fine-Grained Visual Recognition*, MENDEL, 2021.",
-    "cbam": "Woo et al., *CBAM: Convolutional Block Attention Module*, 2018.",
-    "eca": "Wang et al., *ECA-Net: Efficient Channel Attention for Deep Convolutional Neural "
-    "Networks*, 2020.",
-    "bilinear": "Lin, RoyChowdhury and Maji, *Bilinear CNN Models for Fine-grained Visual "
-    "Recognition*, 2015.",
-    "racnn": "Fu, Zheng and Mei, *Look Closer to See Better*, 2017.",
-    "barm": "*Bidirectional Attention-Recognition Model for Fine-Grained Object Classification*.",
-    "multigrain": "Wang et al., *Multiple Granularity Descriptors for Fine-Grained "
-    "Categorization*, 2015.",
-    "resnet": "He et al., *Deep Residual Learning for Image Recognition*, 2016.",
+#: The papers behind timm's tags that we start from.
+_TAGS = {
+    "a1_in1k": "Wightman, Touvron and Jégou, *ResNet strikes back: An improved training procedure "
+    "in timm*, 2021."
 }
 
 
@@ -63,7 +54,7 @@ def render_card(config: ModelConfig, repo: str | None = None) -> str:
         **_licence(cfg.get("license")),
     )
     recipe = record.recipe
-    words = re.split(r"[_\d]+", config.architecture)
+    training = _TAGS.get((record.base_model or "").rpartition(".")[2])
     card = ModelCard.from_template(
         header,
         template_str=_TEMPLATE.read_text(encoding="utf-8"),
@@ -76,7 +67,7 @@ def render_card(config: ModelConfig, repo: str | None = None) -> str:
         data_title=data_title,
         non_commercial=cfg.get("license") == NON_COMMERCIAL,
         recipe=yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None) if recipe else "",
-        papers=[_PAPERS[word] for word in words if word in _PAPERS],
+        papers=[*record.papers, *[training] * bool(training)],
     )
     return f"{card}\n\n{NOTES_MARK}\n"
 

@@ -1,5 +1,6 @@
 """All that differs in what format version 1 stored. Nothing else knows of that version."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import PurePath
@@ -9,6 +10,7 @@ from timm_sattn.data.dataset import Dataset, stratified_part
 from timm_sattn.data.depth import Reading
 from timm_sattn.data.samples import Sample
 from timm_sattn.data.summary import DataSummary, fingerprint
+from timm_sattn.models import catalogue
 
 RULES = 1
 READING = Reading(uint8=(0, 255), integer=(0, 65535), real=(0, 1), ground="white")
@@ -16,6 +18,8 @@ READING = Reading(uint8=(0, 255), integer=(0, 65535), real=(0, 1), ground="white
 SETTINGS = {"crop_mode": "center"}
 #: The metadata of a checkpoint, which had no checksum.
 CHECKPOINT_KEYS = {"format", "sattn"}
+# A run noted only its model's name.
+_ATTENTION = ("streamlined", "cbam", "eca", "seres", "bilinear", "racnn", "barm", "multigrain")
 _UNREAD_SUFFIXES = {".hif", ".pbm", ".pnm", ".tga", ""}
 
 
@@ -35,13 +39,15 @@ def upgrade_provenance(old: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_run(old: Mapping[str, Any]) -> dict[str, Any]:
-    first_hand = ":" not in old["recipe"]["model"] and ".ft_" not in old["recipe"]["model"]
+    model = old["recipe"]["model"]
+    first_hand = ":" not in model and model not in catalogue.ENTRIES
     return {
         **old,
         "data": old["data"] | {"rules": RULES},
         "recipe": SETTINGS | old["recipe"],
         "scores": old["scores"] and _scores(old["scores"], first_hand),
         "task": "single_label",
+        "attention": any(word in model for word in _ATTENTION),
         "finished": old["kept_epoch"] is not None,
     }
 
@@ -75,3 +81,15 @@ def split(listed: Dataset, scanned: Dataset, train_on_val: bool) -> Dataset:
         return [sample for sample in scanned.train if (sample.name in held) == is_held]
 
     return replace(scanned, train=side(False), val=side(True), held_out=bool(held))
+
+
+def checkpoint_parts(tensors: Mapping[str, Any], optimizer: Mapping[str, Any]) -> dict[str, Any]:
+    """The state dicts in a `last.safetensors`. `optimizer` is a fresh one's, for its groups."""
+    weights, state = {}, defaultdict[int, dict](dict)
+    for key, value in tensors.items():
+        match key.split("/"):
+            case ["model", name]:
+                weights[name] = value
+            case ["optimizer", index, name]:
+                state[int(index)][name] = value
+    return {"model": weights, "optimizer": {**optimizer, "state": dict(state)}}

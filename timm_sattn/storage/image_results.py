@@ -27,17 +27,23 @@ class ImageResults:
     #: (N,) a hash of each image with its label, and a number that related images share.
     ids: Tensor | None = None
     groups: Tensor | None = None
+    #: A figure for each class, where `names` are not the classes.
+    by_class: dict[str, float] | None = None
 
     def save(self, run: Run) -> None:
         tensors = {key: value for key, value in vars(self).items() if isinstance(value, Tensor)}
-        write_tensors(run.folder / RESULTS, tensors, names=json.dumps(self.names))
+        write_tensors(
+            run.folder / RESULTS,
+            tensors,
+            words=json.dumps({"names": self.names, "by_class": self.by_class}),
+        )
 
 
 def read_results(run: Run) -> ImageResults:
     try:
         with safe_open(run.folder / RESULTS, "pt") as file:
-            names, keys = file.metadata().get("names"), file.keys()
+            words, keys = json.loads(file.metadata().get("words", "{}")), file.keys()
             tensors = {key: file.get_tensor(key).clone() for key in keys}
-        return ImageResults(json.loads(names) if names else run.labels, **tensors)
+        return ImageResults(**{"names": run.labels} | words | tensors)
     except (OSError, SafetensorError, TypeError) as error:
         raise SattnError(f"{run.folder / RESULTS} is missing or damaged. Copy it again.") from error

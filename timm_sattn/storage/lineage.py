@@ -63,7 +63,10 @@ def ancestors_of(recipe: Mapping[str, Any]) -> list[str]:
     names = [recipe["model"], *(args.get(key) for key in BACKBONE_ARGS)]
     return [
         name
-        for name in (names if recipe.get("pretrained", True) else [])
+        for name in (
+            *(names if recipe.get("pretrained", True) else []),
+            recipe.get("kd_model_name"),
+        )
         if isinstance(name, str)
         and not name.startswith(("hf-hub:timm/", "hf_hub:timm/"))
         and (name in catalogue.ENTRIES or ":" in name or not timm.is_model(name))

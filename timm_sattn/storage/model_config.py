@@ -16,6 +16,7 @@ from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.summary import DataSummary
 from timm_sattn.errors import SattnError, first_line
 from timm_sattn.models.portable import portable_args
+from timm_sattn.models.traits import papers_of
 from timm_sattn.storage import format_1
 from timm_sattn.tasks import TASKS, Scores, SingleLabel, Task
 from timm_sattn.versions import FORMAT, check_format
@@ -35,6 +36,7 @@ class Provenance(BaseModel):
 
     format: int = FORMAT
     base_model: str | None = None
+    papers: list[str] = []
     trainer: str | None = None
     hardware: str | None = None
     data: DataSummary | None = None
@@ -111,6 +113,10 @@ class ModelConfig(BaseModel):
     @cached_property
     def _classes(self) -> DatasetInfo:
         cfg, count = self.pretrained_cfg, self.num_classes
+        if not count:
+            raise SattnError(
+                f"{self.architecture} has no trained classifier. Fine-tune it with 'train' first."
+            )
         names = self.label_names or cfg.get("label_names")
         if not names and (subset := infer_imagenet_subset({"num_classes": count})):
             return ImageNetInfo(subset)
@@ -154,12 +160,15 @@ def new_config(
         timm_sattn=provenance,
     )
     base_model = _base_model(base) if pretrained else None
-    return without_paths(config.noting(base_model=base_model, reading=preprocessing.reading))
+    facts = {"base_model": base_model, "reading": preprocessing.reading, "papers": papers_of(model)}
+    return without_paths(config.noting(**facts))
 
 
 def without_paths(config: ModelConfig) -> ModelConfig:
     """A config gets moved and published, so it depends on no other folder, and names none."""
-    recipe = {k: v for k, v in config.timm_sattn.recipe.items() if k != "model"}
+    recipe = {
+        k: v for k, v in config.timm_sattn.recipe.items() if k not in ("model", "kd_model_name")
+    }
     if "model_kwargs" in recipe:
         recipe["model_kwargs"] = portable_args(recipe["model_kwargs"])
     cfg = {key: value for key, value in config.pretrained_cfg.items() if key not in _SOURCES}

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from timm_sattn.errors import SattnError, first_line, suggest
 from timm_sattn.models.portable import stored_config
+from timm_sattn.models.traits import papers_of
 from timm_sattn.storage.atomic import write_bytes, write_json, write_tensors, written_aside
 from timm_sattn.storage.card import NOTES_MARK, render_card
 from timm_sattn.storage.model_config import ModelConfig, registered_fields, without_paths
@@ -69,9 +70,9 @@ def load_model(
         check_format(stored.get("timm_sattn", {}), model)
         module = timm.create_model(name, pretrained=pretrained, **model_args)
         config = without_paths(ModelConfig.read(registered_fields(module) | stored, model))
-    if not to_train and (getattr(module, "untrained_heads", False) or not module.num_classes):
+    if not to_train and getattr(module, "untrained_heads", False):
         raise SattnError(f"'{model}' has no trained classifier. Fine-tune it with 'train' first.")
-    return module.eval(), config
+    return module.eval(), config.noting(papers=papers_of(module))
 
 
 def read_config(model: str | Path) -> ModelConfig | None:

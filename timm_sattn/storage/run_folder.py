@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
@@ -45,12 +45,22 @@ class Run:
     #: Whether the model is saved and scored.
     finished: bool = False
     task: str = SingleLabel().kind
+    #: Whether the model has gates or another of our methods.
+    attention: bool = False
     #: Digests of the local weights that it started from, if they were noted.
     start: list[str] | None = None
 
     @property
     def model(self) -> Path:
         return self.folder / MODEL
+
+    @property
+    def title(self) -> str:
+        """The model and its gate. A page gets shared, so this names a folder but not its path."""
+        name, gate = self.recipe["model"], self.recipe["sattn"].get("gate")
+        source, _, place = name.partition(":")
+        name = "/".join(PurePath(place).parts[-2:]) if source == "local-dir" else name
+        return f"{name} + {gate}" if gate and self.attention else name
 
     @property
     def has_progress(self) -> bool:
@@ -96,7 +106,18 @@ def runs_below(folder: Path) -> list[Run]:
 
 
 def differences(run: Run, request: dict[str, Any]) -> list[str]:
-    return sorted(k for k in run.request.keys() | request if run.request.get(k) != request.get(k))
+    old, new = flat_settings(run.request), flat_settings(request)
+    return sorted(key for key in old.keys() | new if old.get(key) != new.get(key))
+
+
+def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """With keys such as `sattn.freeze`."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= (
+            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        )
+    return flat
 
 
 def refuse(folder: Path, why: str) -> SattnError:

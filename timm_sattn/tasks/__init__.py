@@ -1,9 +1,10 @@
 """What labels and logits mean. Each kind of task is one file, and one entry of `TASKS`."""
 
+from timm_sattn.tasks.multi_label import MultiLabel
 from timm_sattn.tasks.scores import Scores
 from timm_sattn.tasks.single_label import SingleLabel
 from timm_sattn.tasks.task import Task
 
-TASKS: dict[str, type[Task]] = {task().kind: task for task in (SingleLabel,)}
+TASKS: dict[str, type[Task]] = {task().kind: task for task in (SingleLabel, MultiLabel)}
 
-__all__ = ["TASKS", "Scores", "SingleLabel", "Task"]
+__all__ = ["TASKS", "MultiLabel", "Scores", "SingleLabel", "Task"]

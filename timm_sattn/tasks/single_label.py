@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from timm.task import ClassificationTask
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from timm_sattn.tasks.labels import class_numbers
 from timm_sattn.tasks.scores import Scores
-from timm_sattn.tasks.task import Criterion, Outcomes, Task
+from timm_sattn.tasks.task import Outcomes, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,8 @@ class SingleLabelScores(Scores):
 
 class SingleLabel(Task):
     SCORES: ClassVar = SingleLabelScores
+    SNIPPET: ClassVar = """probs = logits.softmax(0)
+print(labels[int(probs.argmax())], float(probs.max()))"""
 
     kind: str = "single_label"
 
@@ -38,8 +40,22 @@ class SingleLabel(Task):
         numbers = class_numbers(labels, classes)
         return torch.tensor([numbers[label] for label in labels], dtype=torch.long)
 
-    def criterion(self, smoothing: float) -> Criterion:
-        return partial(F.cross_entropy, label_smoothing=smoothing)
+    def shares(self, targets: Tensor, classes: int) -> Tensor:
+        return targets.new_zeros(len(targets), classes).scatter_(1, targets[:, None], 1).float()
+
+    def training_task(self, model: nn.Module, smoothing: float) -> ClassificationTask:
+        criterion = nn.CrossEntropyLoss(label_smoothing=smoothing)
+        return ClassificationTask(model, criterion, verbose=False)
+
+    def divergence(self, logits: Tensor, teachers: Tensor) -> Tensor:
+        ours, theirs = logits.log_softmax(1), teachers.log_softmax(1)
+        return F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+
+    def decisions(self, logits: Tensor) -> list[list[int]]:
+        return logits.argmax(1, keepdim=True).tolist()
+
+    def most_answers(self, classes: int, topk: int | None) -> int:
+        return min(classes, topk or 5)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)

@@ -1,17 +1,20 @@
 """What every task owns: from labels to targets, and from logits to answers and scores."""
 
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import numpy as np
+import torch
 from pydantic import BaseModel, ConfigDict, TypeAdapter
-from torch import Tensor
+from timm.task import ClassificationTask
+from torch import Tensor, nn
 
 from timm_sattn.tasks.scores import Scores
 
-#: Logits, and targets or their `shares` -> the mean loss.
-Criterion = Callable[[Tensor, Tensor], Tensor]
+_CELLS_IN_MEMORY = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Outcomes:
     guesses: Tensor
     #: The probability of the guess.
     probs: Tensor
+    #: A figure for each class, where `names` are not the classes.
+    by_class: dict[str, float] | None = None
 
     def confused(self) -> list[tuple[str, str, int]]:
         wrong = (self.guesses != self.targets) & (self.guesses >= 0)
@@ -38,8 +43,15 @@ class Task(BaseModel):
 
     model_config = ConfigDict(frozen=True)
     SCORES: ClassVar[type[Scores]]
+    #: The model card's lines that turn `logits` into a printed answer, given `labels`.
+    SNIPPET: ClassVar[str]
+    #: What `train.py` needs beyond class folders, which it otherwise takes its labels from.
+    TRAIN_PY_TASK: ClassVar[str | None] = None
 
-    kind: str
+    kind: str = ""
+
+    def shown(self, label: str) -> str:
+        return ", ".join(self.classes_in(label))
 
     def classes_in(self, label: str) -> Sequence[str]:
         """The classes that an image's label names."""
@@ -49,15 +61,51 @@ class Task(BaseModel):
         """A row for each image, whose width does not grow with the number of classes."""
         raise NotImplementedError
 
-    def criterion(self, smoothing: float) -> Criterion:
+    def shares(self, targets: Tensor, classes: int) -> Tensor:
+        """(N, classes) floats, which the loss takes, and which can be mixed."""
+        raise NotImplementedError
+
+    def training_task(self, model: nn.Module, smoothing: float) -> ClassificationTask:
+        """timm's pair of a forward pass and its loss."""
+        raise NotImplementedError
+
+    def divergence(self, logits: Tensor, teachers: Tensor) -> Tensor:
+        """The loss of distillation."""
         raise NotImplementedError
 
     def probabilities(self, logits: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def most_answers(self, classes: int, topk: int | None) -> int:
+        raise NotImplementedError
+
+    def answers(self, logits: Tensor, topk: int | None) -> list[tuple[list[int], list[float]]]:
+        """Each image's classes and their probabilities, the likeliest first."""
+        probs, numbers = self.probabilities(logits).topk(self.most_answers(logits.shape[1], topk))
+        return list(zip(numbers.tolist(), probs.tolist(), strict=True))
+
+    def decisions(self, logits: Tensor) -> list[list[int]]:
+        """The classes that the model holds each image to have."""
+        raise NotImplementedError
+
+    def tuned(self, validate: Callable[[], tuple[Tensor, Tensor]]) -> Self:
+        """With whatever it chooses on validation images, whose facts and targets it can ask for."""
+        return self
+
     def facts(self, logits: Tensor, targets: Tensor) -> Tensor:
         """What `score` needs to know of a batch: (N, classes) -> (N, K), K as small as can be."""
         raise NotImplementedError
+
+    def gather(self, batches: Iterable[Tensor], targets: Tensor) -> Tensor:
+        """The facts of all batches of logits. Many are kept in a temporary file."""
+        sheet, done = torch.empty(0), 0
+        for logits in batches:
+            facts = self.facts(logits.float(), targets[done:][: len(logits)])
+            if not done:
+                sheet = _sheet(len(targets), facts.shape[1])
+            sheet[done : done + len(facts)] = facts
+            done += len(facts)
+        return sheet
 
     def score(
         self, facts: Tensor, targets: Tensor, classes: Sequence[str], split: str
@@ -67,3 +115,10 @@ class Task(BaseModel):
     @classmethod
     def read_scores(cls, stored: Mapping[str, Any]) -> Scores:
         return TypeAdapter(cls.SCORES).validate_python(stored)
+
+
+def _sheet(rows: int, columns: int) -> Tensor:
+    if rows * columns <= _CELLS_IN_MEMORY:
+        return torch.empty(rows, columns)
+    with tempfile.TemporaryFile() as file:
+        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=(rows, columns)))

@@ -2,7 +2,9 @@
 
 import math
 
+import numpy as np
 import torch
+from PIL import Image
 from timm.data import Mixup
 from timm.data.random_erasing import RandomErasing
 from torch import Tensor
@@ -10,13 +12,14 @@ from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.layers.crop import resized_crop
+from timm_sattn.training.policies import policy_of
 from timm_sattn.training.recipe import FullRecipe
 
 _TRIES = 10
 
 
 class Augment:
-    """uint8 images and class numbers -> the model's input, and targets that mixing may soften."""
+    """uint8 images and their classes' shares -> the model's input, and the shares after mixing."""
 
     def __init__(self, recipe: FullRecipe, preprocessing: Preprocessing, classes: int) -> None:
         self.recipe, self.preprocessing = recipe, preprocessing
@@ -28,13 +31,22 @@ class Augment:
                 prob=recipe.mixup_prob,
                 label_smoothing=0,  # The loss does it.
                 num_classes=classes,
+                multi_label=True,  # Which to timm means that it is given shares.
             )
+        self.policy = None
+        if recipe.aa and not recipe.no_aug:
+            size, mean = preprocessing.size, preprocessing.mean
+            self.policy = policy_of(recipe.aa, size, mean, recipe.train_interpolation)
 
     def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         recipe, size = self.recipe, self.preprocessing.size
         bicubic = recipe.train_interpolation == "bicubic"
         images = resized_crop(images.float(), self._boxes(images), size, bicubic).clamp_(0, 255)
-        if recipe.color_jitter and not recipe.no_aug:
+        if self.policy:  # It works on one PIL image at a time, and takes the jitter's place.
+            pixels = images.round().byte().permute(0, 2, 3, 1).cpu().numpy()
+            changed = np.array([self.policy(Image.fromarray(image)) for image in pixels])
+            images = torch.from_numpy(changed).to(images).permute(0, 3, 1, 2)
+        elif recipe.color_jitter and not recipe.no_aug:
             images = jitter_colours(images, recipe.color_jitter)
         images = self.preprocessing.normalize(images)
         if recipe.reprob and not recipe.no_aug:

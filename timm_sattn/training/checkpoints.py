@@ -6,6 +6,7 @@ import time
 import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,6 +16,7 @@ from timm_sattn.errors import SattnError
 from timm_sattn.storage import format_1
 from timm_sattn.storage.atomic import write_tensors
 from timm_sattn.storage.run_folder import BEST, LAST, Run
+from timm_sattn.training.optimisers import flatten, unflatten
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.step import Stepper
 
@@ -57,7 +59,7 @@ class Checkpoints:
     def offer(self, epoch: int, merit: float) -> None:
         """Keep the model's weights if they are the best so far. A tie goes to the later epoch."""
         if (merit, epoch) > (self.best.merit, self.best.epoch):
-            state = {key: value.clone() for key, value in self.stepper.model.state_dict().items()}
+            state = {key: value.clone() for key, value in self.stepper.kept.state_dict().items()}
             self.best = Best(epoch, merit, state)
 
     def due(self, between_epochs: bool) -> bool:
@@ -67,16 +69,21 @@ class Checkpoints:
     def save(self, position: Position) -> None:
         self.processes.on_writer(lambda: self._write(position))
 
+    def _parts(self) -> dict[str, Any]:
+        parts = {
+            name: getattr(self.stepper, name) for name in ("model", "optimizer", "scaler", "ema")
+        }
+        return {name: part for name, part in parts.items() if part is not None}
+
     def _write(self, position: Position) -> None:
         started, best = time.monotonic(), self.best
         # The best goes first and carries its own score, so that a kill in between does no harm.
         if best.epoch != self._best_on_disk:
             self._write_file(BEST, best.state, [best.epoch, best.merit])
             self._best_on_disk = best.epoch
-        tensors = {f"model/{key}": value for key, value in self.stepper.model.state_dict().items()}
-        for index, state in self.stepper.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
-        self._write_file(LAST, tensors, asdict(position))
+        tensors: dict[str, Tensor] = {}
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        self._write_file(LAST, tensors, asdict(position) | {"parts": flatten(parts, "", tensors)})
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - started
 
@@ -88,26 +95,28 @@ class Checkpoints:
             self.best, self._best_on_disk = Best(epoch, merit, best[0]), epoch
         if not last:
             return Position(self.processes.count)
-        position = Position(**json.loads(last[1]))
+        tensors, facts = last[0], json.loads(last[1])
+        flat = facts.pop("parts", None)
+        position = Position(**facts)
         if position.processes != self.processes.count:
             raise SattnError(
                 f"{self.folder} was trained by {position.processes} processes, and now there are "
                 f"{self.processes.count}. Resume it with as many, or choose another --out."
             )
-        tensors, optimizer = last[0], self.stepper.optimizer
+        optimizer = self.stepper.optimizer
+        states = (
+            unflatten(flat, tensors)
+            if flat
+            else format_1.checkpoint_parts(tensors, optimizer.state_dict())
+        )
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        weights: dict[str, Tensor] = {}
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in tensors.items():
-            match key.split("/"):
-                case ["model", name]:
-                    weights[name] = value
-                case ["optimizer", index, name]:
-                    # A fused optimiser takes its state to be laid out as the parameter is.
-                    like = parameters[int(index)] if value.ndim else value
-                    state.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(value)
-        self.stepper.model.load_state_dict(weights)
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        # A fused optimiser takes its state to be laid out as the parameter is.
+        for index, state in states["optimizer"]["state"].items():
+            for name, value in state.items() if isinstance(index, int) else ():
+                if isinstance(value, Tensor) and value.shape == parameters[index].shape:
+                    state[name] = torch.empty_like(parameters[index]).copy_(value)
+        for name, state in states.items():
+            self._parts()[name].load_state_dict(state)
         return position
 
     def _checksum(self, tensors: dict[str, Tensor], facts: str) -> str:

@@ -7,14 +7,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from timm_sattn import hardware
 from timm_sattn.data.images import ImageError, read_image
 from timm_sattn.data.samples import Sample
+from timm_sattn.errors import SattnError
+from timm_sattn.models.families import Family, family_in
+from timm_sattn.tasks import Task
+from timm_sattn.training.optimisers import follows_gradient
 from timm_sattn.training.recipe import FullRecipe, Recipe
 
 _TINY = 64
 _PROBES = 24
+_FROM_SCRATCH = 2e-3
 # Pixels to train on, past which a GPU repays the minute or two that compiling takes.
 _LONG_RUN = 5e10
 
@@ -29,9 +35,18 @@ def probe_sizes(samples: Sequence[Sample]) -> np.ndarray:
 
 
 def complete(
-    recipe: Recipe, cfg: Mapping[str, Any], sizes: np.ndarray, count: int, device: torch.device
+    recipe: Recipe,
+    model: nn.Module,
+    task: Task,
+    sizes: np.ndarray,
+    count: int,
+    device: torch.device,
 ) -> FullRecipe:
-    """`recipe` with nothing left open. `cfg` is the model's, and `count` the training images'."""
+    """`recipe` with nothing left open. `count` is the number of training images."""
+    cfg: Mapping[str, Any] = model.pretrained_cfg  # type: ignore[assignment]
+    metrics = [*task.SCORES.FIGURES, "loss"]
+    if recipe.eval_metric not in (None, *metrics):
+        raise SattnError(f"eval_metric is {recipe.eval_metric!r}. Use {', '.join(metrics)}.")
     gpu = device.type != "cpu"
     channels = cfg["input_size"][0]
     _, height, width = input_size = recipe.input_size or (
@@ -44,6 +59,7 @@ def complete(
     batch_size = 16 if count < 1000 else 32 if count < 10_000 else 128
     if not gpu and height * width > 128**2:
         batch_size = min(batch_size, 32)
+    steps = epochs * count / ((recipe.batch_size or batch_size) * (recipe.grad_accum_steps or 1))
     aspect = width / height
     long_run = epochs * count * height * width > _LONG_RUN and hardware.can_compile(device)
     chosen = {
@@ -51,8 +67,13 @@ def complete(
         "crop_pct": 1.0,
         "crop_mode": "center" if (recipe.crop_pct or 1) < 1 else "squash",
         "epochs": epochs,
+        "eval_metric": metrics[0],
+        # The average then spans about the last tenth of the run, and forgets its start.
+        "model_ema_decay": round(1 - 1 / np.clip(steps / 10, 2, 5000), 6)
+        if recipe.model_ema
+        else None,
         "batch_size": batch_size,
-        "lr": _learning_rate(recipe, cfg, height * width),
+        "lr": _learning_rate(recipe, model, height * width),
         "warmup_epochs": round(epochs / 10, 3),
         "ratio": (round(aspect * 3 / 4, 3), round(aspect * 4 / 3, 3)),
         "train_interpolation": recipe.interpolation,
@@ -74,12 +95,10 @@ def _input_size(cfg: Mapping[str, Any], sizes: np.ndarray, gpu: bool) -> tuple[i
     return max(1, round(side / stretch / 32)) * 32, max(1, round(side * stretch / 32)) * 32
 
 
-def _learning_rate(recipe: Recipe, cfg: Mapping[str, Any], pixels: int) -> float:
-    """timm's ResNets take a rate that would wreck a pretrained transformer or ConvNeXt."""
-    if recipe.opt == "sgd":
+def _learning_rate(recipe: Recipe, model: nn.Module, pixels: int) -> float:
+    if follows_gradient(recipe.opt):
         return 0.02
-    backbone = recipe.model_kwargs.get("backbone", cfg["architecture"])
-    if recipe.pretrained and "resne" not in str(backbone):
-        return 1e-4
+    family = family_in(model)
+    rate = _FROM_SCRATCH if not recipe.pretrained else family.rate if family else Family.rate
     # At 32 px, the last stage has one pixel, and much of what ImageNet taught it must change.
-    return 4e-3 if pixels <= 32**2 else 2e-3
+    return 2 * rate if pixels <= 32**2 and rate == _FROM_SCRATCH else rate

@@ -2,12 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from timm.scheduler import create_scheduler_v2
 from timm.utils import random_seed
-from torch import nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from timm_sattn.console import note, progress
@@ -22,6 +22,7 @@ from timm_sattn.training.plan import Plan
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import FullRecipe
 from timm_sattn.training.step import Stepper
+from timm_sattn.training.teacher import Teacher
 
 History = list[dict[str, float]]
 #: Steps between two looks at the loss. Each look makes the CPU wait for the GPU.
@@ -44,7 +45,10 @@ class Trainer:
         self.train, self.val = pool.images(split, preprocessing)
         self.plan = Plan.of(recipe, len(self.train), processes.rank, processes.count)
         self.augment = Augment(recipe, preprocessing, len(self.classes))
-        self.stepper = Stepper(model, recipe, self.task, processes)
+        teacher = None
+        if name := recipe.kd_model_name:
+            teacher = Teacher(name, preprocessing, self.classes, self.task, processes.device)
+        self.stepper = Stepper(model, recipe, self.task, processes, teacher)
         self.scheduler, _ = create_scheduler_v2(
             self.stepper.optimizer,
             recipe.sched,
@@ -76,12 +80,15 @@ class Trainer:
         if len(history) < self.plan.epochs:
             note(f"Stopped early: no better validation {self.recipe.eval_metric} for a while.")
         best = self.checkpoints.best
-        if best.state:
-            self.model.load_state_dict(best.state)
+        self.model.load_state_dict(best.state or self.stepper.kept.state_dict())
+        if len(self.val):
+            self.task = self.task.tuned(lambda: self._facts(self.model))
         return history, best.epoch or len(history)
 
     def _merit(self, row: dict[str, float]) -> float:
-        merit = row["val_top1"] if self.recipe.eval_metric == "top1" else -row["val_loss"]
+        merit = row[f"val_{self.recipe.eval_metric}"] * (
+            -1 if self.recipe.eval_metric == "loss" else 1
+        )
         return -math.inf if math.isnan(merit) else merit
 
     def _done(self) -> bool:
@@ -101,7 +108,8 @@ class Trainer:
             random_seed(plan.step_seed(position.step))
             if self.scheduler:
                 self.scheduler.step_update(position.step)
-            losses.append(self.stepper.step(*self.augment(images, targets)).clone())
+            shares = self.task.shares(targets, len(self.classes))
+            losses.append(self.stepper.step(*self.augment(images, shares)).clone())
             position.step += 1
             bar.update(len(images) * self.processes.count)
             epoch_ends = position.step % plan.steps_per_epoch == 0
@@ -132,7 +140,8 @@ class Trainer:
 
     def _close_epoch(self) -> None:
         position = self.position
-        self.processes.share_buffers(self.model)
+        for model in dict.fromkeys([self.model, self.stepper.kept]):
+            self.processes.share_buffers(model)
         row = {
             "epoch": len(position.history) + 1,
             "lr": max(group["lr"] for group in self.stepper.optimizer.param_groups),
@@ -141,7 +150,10 @@ class Trainer:
         text = f"Epoch {row['epoch']}/{self.plan.epochs}: loss {row['train_loss']:.3f}"
         if len(self.val):
             row |= self._validate()
-            text += f", val loss {row['val_loss']:.3f}, val top-1 {row['val_top1']:.2f}%"
+            key, (title, _) = next(iter(self.task.SCORES.FIGURES.items()))
+            text += (
+                f", val loss {row['val_loss']:.3f}, val {title.lower()} {row[f'val_{key}']:.2f}%"
+            )
             if self.recipe.sattn.keep == "best":
                 self.checkpoints.offer(len(position.history) + 1, self._merit(row))
         self._tick()
@@ -149,18 +161,23 @@ class Trainer:
         position.loss_sum = 0.0
         note(f"{text} ({tqdm.format_interval(position.seconds)})")
 
-    @torch.no_grad()
     def _validate(self) -> dict[str, float]:
-        """Each image is scored once, by one of the processes."""
-        self.model.eval()
+        scores, _ = self.task.score(*self._facts(self.stepper.kept), self.classes, "val")
+        keys = ("loss", next(iter(scores.FIGURES)), self.recipe.eval_metric)
+        return {"val_images": scores.n} | {f"val_{key}": getattr(scores, key) for key in keys}
+
+    @torch.no_grad()
+    def _facts(self, model: nn.Module) -> tuple[Tensor, Tensor]:
+        """Of the validation images, with their targets. Each is run by one of the processes."""
+        model.eval()
         rows = torch.arange(len(self.val)).tensor_split(self.processes.count)[self.processes.rank]
-        facts = []
-        for images, targets in (
-            self.val.batches(rows.split(self.plan.batch_size)) if len(rows) else ()
-        ):
-            with self.stepper.autocast():
-                logits = self.model(self.preprocessing.normalize(images)).float()
-            facts.append(self.task.facts(logits, targets))
-        everyones = torch.cat(self.processes.gather([part.cpu() for part in facts]))
-        scores, _ = self.task.score(everyones, self.val.targets.cpu(), self.classes, "val")
-        return {"val_images": scores.n, "val_loss": scores.loss, "val_top1": scores.top1}
+
+        def batches() -> Iterator[Tensor]:
+            for images, _ in self.val.batches(rows.split(self.recipe.batch_size)):
+                with self.stepper.autocast():
+                    logits = model(self.preprocessing.normalize(images))
+                yield logits
+
+        parts = [self.task.gather(batches(), self.val.targets[rows])] if len(rows) else []
+        parts = self.processes.gather(parts)
+        return torch.cat(parts) if parts[1:] else parts[0], self.val.targets.cpu()

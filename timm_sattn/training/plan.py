@@ -18,7 +18,7 @@ class Plan:
     seed: int
     images: int
     epochs: int
-    #: For each process.
+    #: For each process and step, over all of the step's `grad_accum_steps` passes.
     batch_size: int
     rank: int = 0
     processes: int = 1
@@ -26,7 +26,10 @@ class Plan:
     @classmethod
     def of(cls, recipe: FullRecipe, images: int, rank: int = 0, processes: int = 1) -> "Plan":
         # BatchNorm needs two images, and mixing needs pairs.
-        batch_size = max(2, min(recipe.batch_size, math.ceil(images / processes)))
+        batch_size = max(
+            2,
+            min(recipe.batch_size * (recipe.grad_accum_steps or 1), math.ceil(images / processes)),
+        )
         batch_size += batch_size % 2 if recipe.mixup or recipe.cutmix else 0
         return cls(recipe.seed, images, recipe.epochs, batch_size, rank, processes)
 

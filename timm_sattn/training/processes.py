@@ -64,8 +64,8 @@ class Processes:
 
 @contextmanager
 def join(device: torch.device) -> Iterator[Processes]:
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+    if device.type != "cpu" and device.index is not None:
+        torch.accelerator.set_device_index(device)
     ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
     if ours:
         # The others wait while the writer scores the test split.

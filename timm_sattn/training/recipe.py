@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,8 +16,12 @@ from pydantic import (
 )
 
 from timm_sattn.errors import SattnError, suggest
+from timm_sattn.layers import GATES
+from timm_sattn.training.optimisers import optimiser_names
+from timm_sattn.training.policies import policy_of
 
 MAX_SIDE = 4096
+NO_GATE = "none"
 Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -49,6 +54,14 @@ class Extras(_Settings):
     keep: Literal["best", "last"] = "best"
     train_on_val: bool = False
     freeze: Annotated[int, Field(ge=0)] = 0
+    gate: str | None = None
+
+    @field_validator("gate")
+    @classmethod
+    def _known_gate(cls, gate: str | None) -> str | None:
+        if gate not in (None, NO_GATE, *GATES):
+            raise ValueError(f"the gates are {', '.join(GATES)} and {NO_GATE}")
+        return gate
 
 
 class Recipe(_Settings):
@@ -68,7 +81,8 @@ class Recipe(_Settings):
 
     epochs: Annotated[int, Field(ge=1)] | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
-    opt: Literal["adamw", "adam", "sgd"] = "adamw"
+    grad_accum_steps: Annotated[int, Field(ge=1)] | None = None
+    opt: str = "adamw"
     lr: Positive | None = None
     momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
     weight_decay: NotNegative = 0.05
@@ -79,10 +93,20 @@ class Recipe(_Settings):
     warmup_lr: NotNegative = 1e-5
     min_lr: NotNegative = 0.0
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    eval_metric: Literal["top1", "loss"] = "top1"
+    model_ema: bool | None = None
+    model_ema_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
+    eval_metric: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
 
+    kd_model_name: str | None = None
+    kd_distill_type: Literal["logit"] | None = None
+    kd_loss_type: Literal["kl"] | None = None
+    kd_temperature: Positive | None = None
+    distill_loss_weight: NotNegative | None = None
+    task_loss_weight: NotNegative | None = None
+
     no_aug: bool = False
+    aa: str | None = None
     scale: tuple[Positive, Annotated[float, Field(gt=0, le=1)]] = (0.6, 1.0)
     ratio: tuple[Positive, Positive] | None = None
     train_interpolation: Literal["bilinear", "bicubic"] | None = None
@@ -108,6 +132,23 @@ class Recipe(_Settings):
 
     sattn: Extras = Extras()
 
+    @field_validator("opt")
+    @classmethod
+    def _usable(cls, name: str) -> str:
+        if name not in (usable := optimiser_names()):
+            raise ValueError(
+                "it must be one of timm's first-order optimisers that need no other package, such "
+                f"as {', '.join(get_close_matches(name, usable, cutoff=0))}"
+            )
+        return name
+
+    @field_validator("aa")
+    @classmethod
+    def _a_policy(cls, name: str | None) -> str | None:
+        if name:
+            policy_of(name, (32, 32), (0.5,) * 3, "bilinear")
+        return name
+
     @field_validator("scale", "ratio")
     @classmethod
     def _ascending(cls, pair: tuple[float, float] | None) -> tuple[float, float] | None:
@@ -121,6 +162,8 @@ class Recipe(_Settings):
             raise ValueError("give img_size or input_size, not both")
         if self.sattn.patience and self.sattn.train_on_val:
             raise ValueError("sattn.patience needs the split that sattn.train_on_val trains on")
+        if self.distill_loss_weight is None and (self.task_loss_weight or 0) > 1:
+            raise ValueError("a task_loss_weight over 1 needs a distill_loss_weight")
         if "num_classes" in self.model_kwargs:
             raise ValueError("leave out model_kwargs.num_classes, which comes from the data")
         return self
@@ -144,6 +187,7 @@ class FullRecipe(Recipe):
     batch_size: int
     lr: float
     warmup_epochs: float
+    eval_metric: str
     ratio: tuple[float, float]
     train_interpolation: Literal["bilinear", "bicubic"]
     torchcompile: Literal["inductor", ""]

@@ -9,12 +9,16 @@ from torch import nn
 
 from timm_sattn.console import note
 from timm_sattn.data.dataset import Dataset
-from timm_sattn.errors import some
-from timm_sattn.models.low_rank import add_factors, without_rank
+from timm_sattn.errors import SattnError, some
+from timm_sattn.models.fine_grained.registry import backbone_of
+from timm_sattn.models.gating import add_gates
+from timm_sattn.models.low_rank import with_rank, without_rank
+from timm_sattn.models.registered import has_gate_argument
+from timm_sattn.models.traits import has_attention
 from timm_sattn.storage.model_config import ModelConfig
 from timm_sattn.storage.model_folder import load_model
 from timm_sattn.tasks.labels import class_order
-from timm_sattn.training.recipe import Recipe
+from timm_sattn.training.recipe import NO_GATE, Recipe
 
 
 def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, Any]]:
@@ -22,7 +26,11 @@ def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, A
     random_seed(recipe.seed)
     labels = dataset.classes
     args = without_rank(recipe.model_kwargs)
-    if "gate" in args and timm.is_model(recipe.model) and "streamlined" not in recipe.model:
+    if (
+        "gate" in args
+        and timm.is_model(recipe.model)
+        and not has_gate_argument(backbone_of(recipe.model, args))
+    ):
         note(f"{recipe.model} has no Streamlined gate, so gate={args.pop('gate')} does not apply.")
     if recipe.input_size and recipe.input_size[0] != 3:
         args["in_chans"] = recipe.input_size[0]
@@ -38,7 +46,7 @@ def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, A
     if cfg.get("fixed_input_size") and size[0] and size != tuple(cfg["input_size"][1:]):
         args["img_size"] = list(size)
         model, config = load()
-    if labels not in (config.labels, config.class_names):
+    if not config.num_classes or labels not in (config.labels, config.class_names):
         if recipe.pretrained:
             note(f"Replaced the {model.num_classes}-class head and its labels: {len(labels)} now.")
         model.reset_classifier(len(labels))
@@ -48,7 +56,14 @@ def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, A
             model.set_levels(args["levels"])
     if recipe.grad_checkpointing:
         model.set_grad_checkpointing()
-    return model, config.model_args | args
+    args = config.model_args | args
+    if (gate := recipe.sattn.gate or NO_GATE) != NO_GATE:
+        add_gates(model, gate)
+        args |= {"backbone": config.architecture, "gate": gate}
+    elif recipe.sattn.gate and has_attention(model):
+        raise SattnError(f"{recipe.model} has gates already. Start from the plain network.")
+    _freeze(with_rank(model, recipe.model_kwargs.get("rank")), recipe)
+    return model, args
 
 
 def _levels(dataset: Dataset) -> list[list[int]]:
@@ -61,10 +76,8 @@ def _levels(dataset: Dataset) -> list[list[int]]:
     return levels
 
 
-def limit_training(model: nn.Module, recipe: Recipe) -> None:
-    """Train only low-rank factors, or only the later stages, if the recipe says so."""
-    if (rank := recipe.model_kwargs.get("rank")) is not None:
-        add_factors(model, rank)
+def _freeze(model: nn.Module, recipe: Recipe) -> None:
+    """Train only the later stages, if the recipe says so."""
     if recipe.sattn.freeze:
         matcher = model.group_matcher(coarse=True)  # type: ignore[operator]
         stages = list(group_parameters(model, matcher, return_values=True).values())

@@ -2,31 +2,22 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from typing import Any
 
 import torch
-from timm.models.resnet import ResNet
 from timm.optim import create_optimizer_v2
+from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from timm_sattn import hardware
-from timm_sattn.tasks.task import Criterion, Task
+from timm_sattn.models.families import FAMILIES
+from timm_sattn.tasks.task import Task
+from timm_sattn.training.objective import Objective
+from timm_sattn.training.optimisers import can_fuse, follows_gradient
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.small_maps import SmallMapsAsProducts
-
-
-class _Objective(nn.Module):
-    """The model and its loss as one module, to be compiled or distributed as a whole."""
-
-    def __init__(self, model: nn.Module, criterion: Criterion) -> None:
-        super().__init__()
-        self.model, self.criterion = model, criterion
-
-    def forward(self, images: Tensor, targets: Tensor) -> Tensor:
-        if own_loss := getattr(self.model, "training_loss", None):
-            return own_loss(images, targets, self.criterion)
-        return self.criterion(self.model(images), targets)
 
 
 class _Replay:
@@ -53,12 +44,24 @@ class _Replay:
 class Stepper:
     """Owns the optimiser, and how the model runs: device, layout, precision, processes."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, task: Task, processes: Processes) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        recipe: Recipe,
+        task: Task,
+        processes: Processes,
+        teacher: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
         self.recipe, self.device = recipe, processes.device
         self.layout = torch.channels_last if recipe.channels_last else torch.contiguous_format
         self.model = model.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
         self.dtype = precision_of(recipe, self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        # If float16 skips its first step, fused SGD starts from uninitialised momentum.
+        fused = can_fuse(recipe.opt) and not (
+            follows_gradient(recipe.opt) and self.scaler.is_enabled()
+        )
+        speed: dict[str, Any] = {"fused": True} if fused else {}
         self.optimizer = create_optimizer_v2(
             model,
             recipe.opt,
@@ -66,24 +69,28 @@ class Stepper:
             recipe.weight_decay,
             recipe.momentum,
             layer_decay=recipe.layer_decay,
-            # If float16 skips its first step, fused SGD starts from uninitialised momentum.
-            fused=not (recipe.opt == "sgd" and self.scaler.is_enabled()),
+            **speed,
         )
         if recipe.sched == "none":  # timm leaves layer decay to the scheduler.
             for group in self.optimizer.param_groups:
                 group["lr"] *= group.get("lr_scale", 1)
-        objective: nn.Module = _Objective(model, task.criterion(recipe.smoothing))
+        self.ema = (
+            ModelEmaV3(model, recipe.model_ema_decay)
+            if recipe.model_ema_decay and recipe.model_ema
+            else None
+        )
+        self.parts = recipe.grad_accum_steps or 1
+        objective: nn.Module = Objective(model, task, recipe, teacher)
         if processes.count > 1:
             objective = DistributedDataParallel(objective)
         self.objective: Callable[[Tensor, Tensor], Tensor] = (
             torch.compile(objective, dynamic=False) if recipe.torchcompile else objective
         )
-        # Not every timm model can be captured, but ResNets can.
         self.replays = (
             self.device.type == "cuda"
             and processes.count == 1
-            and isinstance(model, ResNet)
-            and not recipe.grad_checkpointing
+            and any(f.replayable and isinstance(model, f.network) for f in FAMILIES)
+            and not (recipe.grad_checkpointing or teacher or self.parts > 1)
         )
         self._products = (
             (self.device.type, self.dtype) == ("cpu", torch.bfloat16)
@@ -91,6 +98,11 @@ class Stepper:
             and not (recipe.torchcompile or recipe.grad_checkpointing)
         )
         self._replay: _Replay | None = None
+
+    @property
+    def kept(self) -> nn.Module:
+        """The model that is validated and kept: the moving average, if there is one."""
+        return self.ema.module if self.ema else self.model
 
     def autocast(self) -> torch.autocast:
         enabled = self.dtype != torch.float32
@@ -108,14 +120,21 @@ class Stepper:
             nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_grad)
         self.scaler.step(self.optimizer)
         self.scaler.update()
+        if self.ema:
+            self.ema.update(self.model)
         return loss
 
     def _backward(self, images: Tensor, targets: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        with self.autocast(), SmallMapsAsProducts() if self._products else nullcontext():
-            loss = self.objective(images, targets)
-        self.scaler.scale(loss).backward()
-        return loss.detach()
+        total, parts = images.new_zeros(()), max(1, min(self.parts, len(images) // 2))
+        for part, shares in zip(
+            images.tensor_split(parts), targets.tensor_split(parts), strict=True
+        ):
+            with self.autocast(), SmallMapsAsProducts() if self._products else nullcontext():
+                loss = self.objective(part, shares) * (len(part) / len(images))
+            self.scaler.scale(loss).backward()
+            total += loss.detach()
+        return total
 
 
 def precision_of(recipe: Recipe, device: torch.device) -> torch.dtype:

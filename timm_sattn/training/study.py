@@ -1,4 +1,4 @@
-"""The runs that one command asks for: each model, with each seed."""
+"""The runs that one command asks for: each model, with each gate and each seed."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ from timm.models import safe_model_name
 
 from timm_sattn.console import note
 from timm_sattn.errors import SattnError, some
+from timm_sattn.models.registered import plain_twin
 from timm_sattn.storage.model_folder import timm_name
 from timm_sattn.training.recipe import Recipe, make_recipe
 
@@ -15,7 +16,7 @@ MAX_SEEDS = 1000
 
 
 def plan_study(
-    out: Path, base: Recipe, models: Sequence[str | Path], seeds: int
+    out: Path, base: Recipe, models: Sequence[str | Path], gates: Sequence[str], seeds: int
 ) -> dict[Path, Recipe]:
     """Each run's folder and recipe. Every model has its first seed before any has its second."""
     if not 1 <= seeds <= MAX_SEEDS:
@@ -24,20 +25,38 @@ def plan_study(
             f"{seeds}."
         )
     names = list(dict.fromkeys(timm_name(model) for model in models or [base.model]))
+    given = base.given()
+    if base.kd_model_name:
+        given["kd_model_name"] = timm_name(base.kd_model_name)
+    extras = [{"sattn": given.get("sattn", {}) | {"gate": gate}} for gate in dict.fromkeys(gates)]
     recipes = [
-        make_recipe(base.given() | {"model": name, "seed": base.seed + offset}, "--seeds")
+        make_recipe(given | extra | {"model": name, "seed": base.seed + offset}, "The flags")
         for offset in range(seeds)
         for name in names
+        for extra in extras or [{}]
     ]
     if len(recipes) == 1:
         return {out: recipes[0]}
-    folders = {out / f"{safe_model_name(r.model).strip('_')}-seed{r.seed}": r for r in recipes}
+    folders = {out / _folder_name(recipe): recipe for recipe in recipes}
     if len(folders) < len(recipes):
         raise SattnError(f"The names of {some(names)} differ only in punctuation. Rename one.")
     return folders
 
 
-def with_recipes_weights(request: Recipe, base: Recipe) -> Recipe:
+def _folder_name(recipe: Recipe) -> str:
+    parts = safe_model_name(recipe.model).strip("_"), recipe.sattn.gate, f"seed{recipe.seed}"
+    return "-".join(filter(None, parts))
+
+
+def as_meant(request: Recipe, base: Recipe) -> Recipe:
+    """A gate takes the place of a registered model's own."""
+    meant = _with_recipes_weights(request, base)
+    return (
+        meant.model_copy(update={"model": plain_twin(meant.model)}) if meant.sattn.gate else meant
+    )
+
+
+def _with_recipes_weights(request: Recipe, base: Recipe) -> Recipe:
     """If a recipe names its model's weights, a model with no tag of its own starts from those."""
     tag = (
         base.model.partition(".")[2] if ":" not in base.model and timm.is_model(base.model) else ""

@@ -23,7 +23,7 @@ class TimmCheckpoint:
     @property
     def recipe(self) -> dict[str, Any]:
         """The arguments that shaped the weights."""
-        keys = [*Recipe.model_fields, "aa", "model_ema", "model_ema_decay", "bce_loss"]
+        keys = [*Recipe.model_fields, "bce_loss"]
         return {key: self.args[key] for key in keys if self.args.get(key) is not None}
 
 

@@ -15,6 +15,7 @@ from timm_sattn.storage.lineage import inherited_by
 from timm_sattn.storage.seen import Seen
 
 _OTHER_WEIGHTS = ("initial_checkpoint", "pretrained_path")
+_FOLDERS = ("", "folder", "torch/folder", "torch/image_folder")
 _CIFAR = ("torch/cifar10", "torch/cifar100")
 
 
@@ -27,10 +28,11 @@ def seen_by_train_py(args: Mapping[str, Any], scan: Scan, data: Path) -> Seen:
     if args.get("dataset") in _CIFAR:
         parts = ("train" if split.startswith("train") else "test" for split in splits if split)
         return seen | Seen.of(*map(scan.split, parts))
-    given = args.get("data_dir") or args.get("data")
+    reader, _, place = args.get("dataset", "").partition("/")
+    given = place if reader == "hfds" else args.get("data_dir") or args.get("data")
     moved = [data] if read_manifest(data) else []
     root = next((f for f in [*map(Path, filter(None, [given])), *moved] if f.is_dir()), None)
-    if root and args.get("dataset", "") in ("", "folder", "torch/folder", "torch/image_folder"):
+    if root and (read_manifest(root) or args.get("dataset", "") in _FOLDERS):
         train, val = (_listed(root, split) if split else [] for split in splits)
         if train:
             read = Scan(Dataset(root.name, train, val), True, scan.reading)

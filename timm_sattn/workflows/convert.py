@@ -17,7 +17,7 @@ from timm_sattn.data.sources import open_dataset
 from timm_sattn.data.summary import DataSummary
 from timm_sattn.errors import SattnError, first_line, some
 from timm_sattn.inference.classifier import Classifier
-from timm_sattn.inference.scoring import score_split
+from timm_sattn.inference.scoring import facts_of, score_split
 from timm_sattn.models.low_rank import (
     StateDict,
     is_factored,
@@ -84,14 +84,19 @@ def convert(
         trainer="timm's train.py",
         data=DataSummary.of(dataset, scan.whole()),
         recipe=saved.recipe,
+        task=dataset.task,
         **seen.facts,
     )
     preprocessing = replace(preprocessing, reading=scan.reading)
     config = new_config(model, base.model_args | model_args, labels, preprocessing, provenance)
+    classifier = Classifier.of(model, config, hardware.pick_device(device))
+    # What is chosen on images is chosen on those that train.py validated on already.
+    if watched := [*seen.sift(scan.whole().samples).watched]:
+        config = config.noting(task=dataset.task.tuned(lambda: facts_of(classifier, watched)))
     save_model(out, model.state_dict(), config, seen)
     if is_factored(state):
         write_tensors(out / FACTORS, split_state(state)[1])
-    classifier = Classifier.of(model, config, hardware.pick_device(device), inplace=True)
+    classifier = replace(classifier, config=config)
     scored = score_split(classifier, seen, scan, "test") if dataset.test else None
     if scored:
         save_config(out, config.with_scores(scored.scores))
@@ -100,7 +105,11 @@ def convert(
 
 def _labels(args: dict[str, Any], dataset: Dataset, data: Path) -> list[str]:
     """The labels in the order that `train.py` numbered them, which need not be ours."""
-    if args.get("dataset") in ("torch/cifar10", "torch/cifar100"):
+    if (args.get("task") or "classification") != (dataset.task.TRAIN_PY_TASK or "classification"):
+        raise SattnError(
+            f"The checkpoint's task is not that of {data}. Check --data and --multilabel."
+        )
+    if args.get("dataset") in ("torch/cifar10", "torch/cifar100") or dataset.task.TRAIN_PY_TASK:
         return dataset.classes
     if args.get("class_map"):
         # The run may have been on another machine, or in another working directory.

@@ -10,7 +10,7 @@ from timm_sattn.errors import SattnError
 from timm_sattn.inference.scoring import score_split, score_unseen
 from timm_sattn.storage.lineage import seen_by
 from timm_sattn.tasks import Scores
-from timm_sattn.workflows.opening import open_classifier, scan_for
+from timm_sattn.workflows.load import load, scan_for
 
 
 def evaluate(
@@ -26,7 +26,7 @@ def evaluate(
 
     Images that the model or an ancestor learnt from are left out, and counted.
     """
-    classifier = open_classifier(model, device)
+    classifier = load(model, device)
     scan = scan_for(classifier.config, data, skip_bad, options)
     dataset, name = scan.dataset, split and SPLIT_NAMES.get(split.lower())
     if split and name not in dataset.splits and not (name == "val" and dataset.train):

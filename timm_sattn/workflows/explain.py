@@ -9,24 +9,21 @@ import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from timm_sattn import hardware
+from timm_sattn import hardware, heatmaps
 from timm_sattn.console import note
 from timm_sattn.data.decoding import parallel_map, report_unreadable, worker_count
 from timm_sattn.data.folders import text_of
 from timm_sattn.data.images import ImageError, read_image
-from timm_sattn.data.inputs import gather_images
+from timm_sattn.data.inputs import AnyImages, samples_in
 from timm_sattn.data.samples import Sample
-from timm_sattn.errors import SattnError, some, suggest
+from timm_sattn.errors import SattnError
 from timm_sattn.inference.attention import Attention, read_attention
-from timm_sattn.inference.classifier import Classifier
-from timm_sattn.inference.maps import Maps, class_maps
+from timm_sattn.inference.classifier import MARGIN, Classifier
+from timm_sattn.inference.maps import Maps
 from timm_sattn.outputs import PICTURE_MARK, require_replaceable
-from timm_sattn.reporting import heatmaps
 from timm_sattn.reporting.grid import CELL_PX, Cell, draw_grid, fit
 from timm_sattn.storage.atomic import written_aside
 from timm_sattn.storage.model_folder import load_model
-from timm_sattn.tasks.labels import clean_label
-from timm_sattn.workflows.predict import MARGIN
 
 MAX_IMAGES = 1000
 _TITLES = {"cam": "Class activation map", "gradcam": "Grad-CAM", "gradcam++": "Grad-CAM++"}
@@ -51,7 +48,7 @@ class _Request:
 
 
 def explain(
-    images: str | Path | Sequence[str | Path],
+    images: AnyImages,
     models: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
@@ -62,15 +59,12 @@ def explain(
     device: str | None = None,
 ) -> Explanation:
     """Write one row for each image: the original, then each model's map of what it saw of it."""
-    out, files = Path(out).expanduser(), gather_images(images)
+    out, samples = Path(out).expanduser(), list(samples_in(images))
     if out.suffix.lower() != ".png":
         raise SattnError(f"--out must end in .png, and {out} does not.")
-    if out.exists() and any(file.exists() and out.samefile(file) for file in files):
-        raise SattnError(f"{out} is one of the images to explain. Choose another --out.")
     require_replaceable(out, PICTURE_MARK)
-    if len(files) > MAX_IMAGES:
-        raise SattnError(f"One picture takes {MAX_IMAGES:,} images at most, not {len(files):,}.")
-    samples = [Sample(file, text_of(file.name)) for file in files]
+    if not 0 < len(samples) <= MAX_IMAGES:
+        raise SattnError(f"One picture takes 1 to {MAX_IMAGES:,} images, not {len(samples):,}.")
     originals = list(parallel_map(_original, samples, worker_count(samples)))
     report_unreadable([cell for cell in originals if isinstance(cell, str)])
     request = _Request(samples, method, label, stage, attention, hardware.pick_device(device))
@@ -102,17 +96,15 @@ def _explain_model(model: str | Path, request: _Request) -> tuple[Maps, Columns]
     module, config = load_model(model)
     classifier = Classifier.of(module, config, request.device, not request.attention)
     fast, labels, name = classifier.module, classifier.labels, _name(model)
-    wanted = None if request.label is None else _class_number(request.label, labels, name)
     columns: Columns = {}
     parts = []
-    for batch, inputs in classifier.inputs(request.samples, MARGIN):
+    for _, batch, inputs in classifier.inputs(request.samples, MARGIN):
         report_unreadable(list(batch.errors.values()))
-        classes = None if wanted is None else torch.full((len(inputs),), wanted)
-        maps = class_maps(fast, inputs, classes, request.method, request.stage)
+        maps = classifier.maps(inputs, request.label, request.method, request.stage)
         gates = None
         if request.attention:
             gates = read_attention(module.to(request.device), inputs, request.stage)
-        regions = fast.regions(inputs).cpu().numpy() if hasattr(fast, "regions") else None  # type: ignore[operator]
+        regions = fast.regions(inputs).cpu().numpy() if hasattr(fast, "regions") else None
         for row, pixels in enumerate(batch.pixels):
             seen = fit(Image.fromarray(pixels))
             picture = heatmaps.overlay(seen, maps.heat[row].numpy())
@@ -156,20 +148,3 @@ def _name(model: str | Path) -> tuple[str, str]:
         return architecture, tag
     folder = path.resolve()
     return text_of(folder.parent.name if folder.name == "model" else folder.name), ""
-
-
-def _class_number(label: str | int, labels: list[str], name: tuple[str, str]) -> int:
-    """A label wins over a number, since labels may be numbers themselves."""
-    text = clean_label(str(label))
-    if isinstance(label, str):
-        for number, known in enumerate(labels):
-            if text == known:
-                return number
-        for number, known in enumerate(labels):  # ImageNet's labels list several names.
-            if text in known.split(", "):
-                return number
-    if text.isdecimal() and int(text) < len(labels):
-        return int(text)
-    raise SattnError(
-        f"{name[0]} has no class '{label}'." + (suggest(text, labels) or f" It has {some(labels)}.")
-    )

@@ -15,15 +15,16 @@ from timm_sattn.data.options import DataOptions
 from timm_sattn.data.samples import Sample
 from timm_sattn.data.scan import Scan
 from timm_sattn.errors import SattnError
-from timm_sattn.inference.classifier import Classifier, folded
+from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.onnx_export import quantize, write_onnx
 from timm_sattn.inference.onnx_runtime import onnx_module, open_onnx, record_beside
+from timm_sattn.models.folding import folded
 from timm_sattn.outputs import ONNX_MARK, require_replaceable
 from timm_sattn.storage.atomic import written_aside
 from timm_sattn.storage.lineage import seen_by
 from timm_sattn.storage.model_folder import SEEN, file_of, load_model
 from timm_sattn.storage.seen import Seen
-from timm_sattn.workflows.opening import scan_for
+from timm_sattn.workflows.load import scan_for
 
 CALIBRATION_IMAGES, AGREEMENT_IMAGES = 128, 500
 #: How many training images are looked through for both.
@@ -74,14 +75,9 @@ def export(
         done = Exported(out, _check(module, reference))
         if int8:
             quantize(full, aside, torch.cat(_inputs(reference, calibration)))
-            small = open_onnx(aside)
-            same = torch.cat(
-                [
-                    reference.forward(batch).argmax(1) == small.forward(batch).argmax(1)
-                    for batch in _inputs(reference, others)
-                ]
-            )
-            done = replace(done, agreement=100 * float(same.double().mean()), compared=len(same))
+            answers = (_decisions(one, others) for one in (reference, open_onnx(aside)))
+            same = [full == small for full, small in zip(*answers, strict=True)]
+            done = replace(done, agreement=100 * sum(same) / len(same), compared=len(same))
     if seen:
         seen.save(record_beside(out))
     return done
@@ -110,10 +106,15 @@ def _images_for_int8(scan: Scan, seen: Seen) -> tuple[list[Sample], list[Sample]
     return calibration, others[:AGREEMENT_IMAGES]
 
 
+def _decisions(classifier: Classifier, samples: Sequence[Sample]) -> list[set[int]]:
+    task = classifier.task
+    return [set(a) for *_, logits in classifier.outputs(samples) for a in task.decisions(logits)]
+
+
 def _inputs(classifier: Classifier, samples: Sequence[Sample]) -> list[Tensor]:
     batches = list(classifier.inputs(samples))
-    report_unreadable([error for batch, _ in batches for error in batch.errors.values()])
-    return [images for _, images in batches]
+    report_unreadable([error for _, batch, _ in batches for error in batch.errors.values()])
+    return [images for *_, images in batches]
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """`prepare`: any data source as the folders and class map that timm's `train.py` reads."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ from typing import Unpack
 
 from timm_sattn.console import note, progress
 from timm_sattn.data.conflicts import conflicts_in
+from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.decoding import in_batches, parallel_map, worker_count
 from timm_sattn.data.depth import Reading
-from timm_sattn.data.folders import CLASS_MAP, MANIFEST
+from timm_sattn.data.folders import CLASS_MAP, LABEL_LIST, MANIFEST
 from timm_sattn.data.options import DataOptions
 from timm_sattn.data.plain_copy import copy_as_plain
 from timm_sattn.data.samples import Sample
@@ -45,11 +47,12 @@ def prepare(
     scan.dataset.require_trainable()
     dataset = split_for_training(scan, Seen(), train_on_val)
     note("\n".join([dataset.summary(), *conflicts_in(scan.whole())]))
+    task, classes = dataset.task, dataset.classes
     # Numbered, since labels may hold a slash, or differ only in case.
-    digits = len(str(len(dataset.classes)))
+    names = classes + sorted({sample.label for sample in dataset.samples} - set(classes))
     folders = {
-        label: f"{index:0{digits}}_{re.sub(r'[^A-Za-z0-9-]+', '_', label)[:80]}"
-        for index, label in enumerate(dataset.classes)
+        label: f"{index:0{len(str(len(names)))}}_{re.sub(r'[^A-Za-z0-9-]+', '_', label)[:80]}"
+        for index, label in enumerate(names)
     }
     with written_aside(out) as aside:
         jobs = [
@@ -63,15 +66,34 @@ def prepare(
                 files += [file.relative_to(aside).as_posix() for file in written]
                 bar.update(len(written))
         groups = {file: s.group for file, (s, _) in zip(files, jobs, strict=True) if s.group}
-        write_bytes(aside / CLASS_MAP, "".join(f"{name}\n" for name in folders.values()).encode())
+        write_bytes(aside / CLASS_MAP, "".join(f"{folders[name]}\n" for name in classes).encode())
         labels = {folder: label for label, folder in folders.items()}
         manifest = {"name": dataset.name, "known": dataset.known, "labels": labels}
-        manifest |= {"levels": dataset.levels, "groups": groups}
+        manifest |= {"levels": dataset.levels, "groups": groups, "task": task.kind}
         write_json(aside / MANIFEST, {"timm_sattn": manifest})
-    flags = ["--data-dir", str(out), "--class-map", str(out / CLASS_MAP)]
+        if task.TRAIN_PY_TASK:
+            _list_labels(
+                aside, dict(zip(files, (sample for sample, _ in jobs), strict=True)), dataset
+            )
+    flags, val = ["--data-dir", str(out), "--class-map", str(out / CLASS_MAP)], "val"
+    if task.TRAIN_PY_TASK:
+        flags, val = (
+            ["--dataset", f"hfds/{out.resolve()}", "--task", task.TRAIN_PY_TASK],
+            "validation",
+        )
     # Without its folder, train.py would validate on everything, the test split included.
-    flags += ["--num-classes", str(len(folders)), "--val-split", "val" if dataset.val else ""]
-    return Prepared(out, dataset.classes, flags)
+    flags += ["--num-classes", str(len(classes)), "--val-split", val if dataset.val else ""]
+    return Prepared(out, classes, flags)
+
+
+def _list_labels(root: Path, files: dict[str, Sample], dataset: Dataset) -> None:
+    """Each image's class numbers, where the `datasets` library looks for them."""
+    numbers = {name: number for number, name in enumerate(dataset.classes)}
+    for file, sample in files.items():
+        split, _, name = file.partition("/")
+        label = [numbers[one] for one in dataset.task.classes_in(sample.label)]
+        with (root / split / LABEL_LIST).open("a", encoding="utf-8") as lines:
+            print(json.dumps({"file_name": name, "label": label}), file=lines)
 
 
 def _copy(reading: Reading, jobs: Sequence[tuple[Sample, Path]]) -> list[Path]:

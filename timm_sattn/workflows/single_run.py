@@ -19,6 +19,7 @@ from timm_sattn.errors import SattnError
 from timm_sattn.inference.mistakes import gather_results
 from timm_sattn.inference.scoring import score_unseen
 from timm_sattn.models.low_rank import is_factor, is_factored, merge_factors, split_state
+from timm_sattn.models.traits import has_attention
 from timm_sattn.storage import lineage
 from timm_sattn.storage.atomic import write_tensors
 from timm_sattn.storage.model_config import ModelConfig, Provenance, new_config
@@ -31,8 +32,8 @@ from timm_sattn.training.loop import History, Trainer
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe, make_recipe
 from timm_sattn.training.rehearsal import rehearse
-from timm_sattn.training.start import limit_training, load_start
-from timm_sattn.workflows.opening import open_classifier
+from timm_sattn.training.start import load_start
+from timm_sattn.workflows.load import load
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,9 @@ def _train(job: Job, earlier: Run | None) -> Run:
     # A resumed run keeps what was chosen for it, also on another machine.
     asked = make_recipe(earlier.recipe) if earlier else job.recipe
     model, model_args = load_start(asked, scan.dataset)
-    limit_training(model, asked)
     cfg: dict = model.pretrained_cfg  # type: ignore[assignment]
     # The split needs the images, and reading them needs the input size, which no split changes.
-    draft = complete(asked, cfg, pool.sizes, len(scan.dataset.train), device)
+    draft = complete(asked, model, scan.dataset.task, pool.sizes, len(scan.dataset.train), device)
     rehearse(model, draft, len(scan.dataset.train), device)
     preprocessing = pool.read(draft, Preprocessing.of(cfg, **draft.as_dict()))
     inherited = lineage.inherited_by(asked.as_dict(), scan)
@@ -73,7 +73,7 @@ def _train(job: Job, earlier: Run | None) -> Run:
     note("\n".join([split.summary(), *conflicts_in(scan.whole())]))
     if not (split.val or asked.sattn.train_on_val):
         note("Nothing can be held out for validation, so the last epoch is kept.")
-    recipe = complete(asked, cfg, pool.sizes, len(split.train), device)
+    recipe = complete(asked, model, scan.dataset.task, pool.sizes, len(split.train), device)
     run = Run(
         job.folder,
         request=job.request.given(),
@@ -85,6 +85,7 @@ def _train(job: Job, earlier: Run | None) -> Run:
         versions=_versions(),
         history=earlier.history if earlier else [],
         task=split.task.kind,
+        attention=has_attention(model),
         start=lineage.starting_weights(asked.as_dict()),
     )
     processes.on_writer(run.save)
@@ -95,7 +96,7 @@ def _train(job: Job, earlier: Run | None) -> Run:
     try:
         trainer = Trainer(model, recipe, preprocessing, split, pool, run, processes)
         note(
-            f"Training {recipe.model} for {recipe.epochs} epochs at {preprocessing.size[0]} x "
+            f"Training {run.title} for {recipe.epochs} epochs at {preprocessing.size[0]} x "
             f"{preprocessing.size[1]} px, batch {trainer.plan.batch_size}, lr {recipe.lr:g}, in "
             f"{str(trainer.stepper.dtype).removeprefix('torch.')} on {run.hardware}."
         )
@@ -111,7 +112,7 @@ def _train(job: Job, earlier: Run | None) -> Run:
         hardware=run.hardware,
         data=run.data,
         recipe=run.recipe,
-        task=split.task,
+        task=trainer.task,
         first_hand=not len(inherited.marks) and inherited.gaps == "none",
         **seen.facts,
     )
@@ -131,7 +132,7 @@ def _save(run: Run, model: nn.Module, config: ModelConfig, seen: Seen) -> None:
 
 def _score(run: Run, scan: Scan, device: torch.device) -> Run:
     """Score the saved model as `eval` would. If that fails, the same command tries again."""
-    classifier = open_classifier(run.model, str(device))
+    classifier = load(run.model, str(device))
     seen = lineage.seen_by(classifier.config.timm_sattn, classifier.record, scan)
     if scored := score_unseen(classifier, seen, scan):
         gather_results(classifier, scored).save(run)

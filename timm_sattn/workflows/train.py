@@ -32,7 +32,7 @@ from timm_sattn.training.images import ImagePool
 from timm_sattn.training.processes import Processes, join
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.recipe_files import find_recipe, read_recipe
-from timm_sattn.training.study import plan_study, with_recipes_weights
+from timm_sattn.training.study import as_meant, plan_study
 from timm_sattn.versions import FORMAT
 from timm_sattn.workflows.compare import compare
 from timm_sattn.workflows.single_run import Job, finish_run
@@ -52,6 +52,7 @@ def train(
     out: str | Path,
     *,
     model: str | Path | Sequence[str | Path] = (),
+    gate: str | Sequence[str] = (),
     recipe: str | Path | None = None,
     epochs: int | None = None,
     img_size: int | None = None,
@@ -64,7 +65,7 @@ def train(
     device: str | None = None,
     **options: Unpack[DataOptions],
 ) -> Runs:
-    """Fine-tune each model with each seed, and return the runs. The same call again resumes.
+    """Fine-tune each model with each gate and seed. The same call again resumes.
 
     `settings` are recipe keys, such as `{"mixup": 0.2, "sattn.patience": 3}`. A single run goes
     into `out`, and several into a folder each below it, with `report.html` beside them.
@@ -72,12 +73,17 @@ def train(
     out, settings = Path(out).expanduser(), settings or {}
     flags = {"epochs": epochs, "img_size": img_size, "batch_size": batch_size, "lr": lr}
     changes = {key: value for key, value in (flags | {"seed": seed}).items() if value is not None}
-    if twice := settings.keys() & {*changes, *["model"] * bool(model)}:
+    if twice := settings.keys() & {
+        *changes,
+        *["model"] * bool(model),
+        *["sattn.gate"] * bool(gate),
+    }:
         raise SattnError(f"'{min(twice)}' is given twice, by its flag and by --set. Give it once.")
     dataset = open_dataset(data, **options)
     family = credit_of(dataset.name).family if dataset.known else None
     base = read_recipe(find_recipe(recipe, family) if recipe else None, {**settings, **changes})
-    requests = plan_study(out, base, [model] if isinstance(model, str | Path) else model, seeds)
+    models = [model] if isinstance(model, str | Path) else model
+    requests = plan_study(out, base, models, [gate] if isinstance(gate, str) else gate, seeds)
     dataset.require_trainable()
     with join(hardware.pick_device(device)) as processes, _locked(out, processes):
         earlier = processes.on_writer(lambda: _earlier_runs(out, requests))
@@ -92,7 +98,7 @@ def train(
             processes.on_writer(lambda: _require_unchanged(earlier, requests, summary))
         pool, runs = ImagePool(scan, processes.device), Runs()
         for folder, request in requests.items():
-            meant = request if folder in earlier else with_recipes_weights(request, base)
+            meant = request if folder in earlier else as_meant(request, base)
             meant = Recipe(**format_1.SETTINGS | meant.given()) if old else meant
             job = Job(folder, request, meant, pool, rules, processes)
             runs.append(finish_run(job, earlier.get(folder)))
@@ -113,7 +119,7 @@ def _earlier_runs(out: Path, requests: Mapping[Path, Recipe]) -> dict[Path, Run]
         if not several:
             raise refuse(out, "several runs")
         if run.has_progress:
-            if changed := set(differences(run, first)) - {"model", "seed"}:
+            if changed := set(differences(run, first)) - {"model", "seed", "sattn.gate"}:
                 raise refuse(out, f"another run, which differs in {some(sorted(changed))}")
             runs[run.folder] = run
     own = {folder: run_to_resume(folder, request.given()) for folder, request in requests.items()}

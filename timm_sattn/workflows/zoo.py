@@ -18,13 +18,13 @@ from timm_sattn.inference.scoring import score_split
 from timm_sattn.models import catalogue
 from timm_sattn.models.delta import apply_delta, backbone_checksum, pack_delta
 from timm_sattn.models.low_rank import StateDict, join_state
-from timm_sattn.models.resnet import IMAGENET_TAGS
+from timm_sattn.models.registered import IMAGENET_TAGS
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_bytes, write_json
 from timm_sattn.storage.lineage import seen_by
 from timm_sattn.storage.model_folder import SEEN, file_of, load_model
 from timm_sattn.storage.run_folder import FACTORS
-from timm_sattn.workflows.opening import scan_for
+from timm_sattn.workflows.load import scan_for
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from timm_sattn.layers.regions import best_apart, boxes_around, cell_centres
-from timm_sattn.models.fine_grained.wrapper import Criterion, Look, Zooming, zoom
+from timm_sattn.models.fine_grained.base import Criterion, Look, Zooming, zoom
 
 #: The sides of the anchors at each cell of the feature map, as shares of the image.
 ANCHOR_SIDES = (0.4, 0.6)
@@ -19,6 +19,8 @@ _MOST_OVERLAP = 0.3
 
 
 class Barm(Zooming):
+    paper = "*Bidirectional Attention-Recognition Model for Fine-Grained Object Classification*."
+
     def __init__(
         self,
         backbone: str,
@@ -54,9 +56,10 @@ class Barm(Zooming):
         parts = self.backbones[1].forward_features(zoom(images, boxes, self.part_size))
         parts = parts.mean((2, 3)).unflatten(0, (-1, self.parts))
         whole, of_parts = features.mean((2, 3)), parts.mean(1)
-        views = zip(self.heads, [whole, of_parts, torch.cat([whole, of_parts], 1)], strict=True)
+        joined = torch.cat([whole, of_parts], 1)
+        views = zip(self.heads, [whole, of_parts, joined], strict=True)
         logits = [head(self.drop(x)) for head, x in views]
-        return Look(boxes, logits, [scores, self.heads[1](parts)])
+        return Look(boxes, logits, joined, [scores, self.heads[1](parts)])
 
     def own_loss(self, look: Look, shares: Tensor, criterion: Criterion) -> Tensor:
         scores, logits = look.evidence

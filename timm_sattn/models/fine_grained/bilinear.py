@@ -9,33 +9,28 @@ from torch.nn import functional as F
 from timm_sattn.errors import SattnError
 from timm_sattn.layers import CbamGate
 from timm_sattn.layers.bilinear import bilinear_pool
-from timm_sattn.models.fine_grained.wrapper import Wrapper
+from timm_sattn.models.fine_grained.base import FineGrainedModel
 
 # Features of length 1 would need a far higher learning rate for the head than for the backbone.
 _GAIN = 16
 
 
-class _Rectifier(nn.Module):
-    """A ReLU. Without one, a product cannot tell two present features from two absent ones.
-
-    Weights stored without a `slope` were trained without it, and load with a slope of 1.
-    """
-
-    slope: Tensor
+class _Rectifier(nn.ReLU):
+    """Without it, a product cannot tell two present features from two absent ones."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("slope", torch.zeros(1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.prelu(x, self.slope.to(x.dtype))
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        state.setdefault(f"{prefix}slope", torch.ones(1))
-        super()._load_from_state_dict(state, prefix, *args)
+        self.register_buffer(
+            "slope", torch.zeros(1)
+        )  # Tells a checkpoint's reader that it was here.
 
 
-class BilinearCnn(Wrapper):
+class BilinearCnn(FineGrainedModel):
+    paper = (
+        "Lin, RoyChowdhury and Maji, *Bilinear CNN Models for Fine-grained Visual "
+        "Recognition*, 2015."
+    )
+
     def __init__(
         self,
         backbone: str,
@@ -64,11 +59,22 @@ class BilinearCnn(Wrapper):
     def head_shapes(self) -> list[tuple[int, int]]:
         return [(self.width**2, self.num_classes)]
 
+    def fitted_to(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Weights with no slope, or a slope of 1, were trained without the ReLU."""
+        state = dict(state)
+        for number, projection in enumerate(self.projections):
+            if state.get(key := f"projections.{number}.3.slope", 1) == 1:
+                state.pop(key, None)
+                projection[3] = nn.Identity()  # type: ignore[operator]
+        return state
+
     def forward(self, images: Tensor) -> Tensor:
+        return self.heads[0](self.drop(self.embed(images)))
+
+    def embed(self, images: Tensor) -> Tensor:
         streams = zip(self.backbones, self.projections, strict=True)
         maps = [project(backbone.forward_features(images)) for backbone, project in streams]
         first, second = maps[0], maps[-1]
         if second.shape != first.shape:
             second = F.interpolate(second, first.shape[2:], mode="bilinear")
-        pooled = _GAIN * bilinear_pool(first, second, self.pooling)
-        return self.heads[0](self.drop(pooled.to(first.dtype)))
+        return (_GAIN * bilinear_pool(first, second, self.pooling)).to(first.dtype)

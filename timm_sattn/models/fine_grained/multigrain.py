@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from timm_sattn.errors import SattnError
 from timm_sattn.layers.regions import energy_box
-from timm_sattn.models.fine_grained.wrapper import Criterion, Look, Zooming, zoom
+from timm_sattn.models.fine_grained.base import Criterion, Look, Zooming, zoom
 
 _WIDTH, _LEAST_SIDE = 256, 0.4
 
@@ -19,6 +19,8 @@ class MultiGrain(Zooming):
 
     `levels` has a list for each coarser level, with the number of each class's group in it.
     """
+
+    paper = "Wang et al., *Multiple Granularity Descriptors for Fine-Grained Categorization*, 2015."
 
     def __init__(
         self,
@@ -72,7 +74,7 @@ class MultiGrain(Zooming):
         ]
         views.append(torch.cat([features.mean((2, 3)), regions.flatten(1)], 1))
         logits = [head(self.drop(x)) for head, x in zip(self.heads, views, strict=True)]
-        return Look(boxes, [*logits[:2], logits[-1]], logits[2:-1])
+        return Look(boxes, [*logits[:2], logits[-1]], views[-1], logits[2:-1])
 
     def own_loss(self, look: Look, shares: Tensor, criterion: Criterion) -> Tensor:
         """Each coarser branch and its region learn that level's labels."""

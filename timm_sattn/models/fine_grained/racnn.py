@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from timm_sattn.errors import SattnError
 from timm_sattn.layers.regions import boxes_around, cell_centres
-from timm_sattn.models.fine_grained.wrapper import Criterion, Look, Zooming, confidence, zoom
+from timm_sattn.models.fine_grained.base import Criterion, Look, Zooming, confidence, zoom
 
 MARGIN = 0.05
 #: A region's side, as a share of the scale before it.
@@ -33,6 +33,8 @@ class _Proposal(nn.Module):
 
 class RaCnn(Zooming):
     """Each scale has a backbone of its own, as in the paper, with its own BatchNorm."""
+
+    paper = "Fu, Zheng and Mei, *Look Closer to See Better*, 2017."
 
     def __init__(
         self, backbone: str, scales: int = 2, num_classes: int = 1000, **shared: Any
@@ -59,8 +61,9 @@ class RaCnn(Zooming):
             boxes.append(box)
             maps.append(backbone.forward_features(zoom(images, box[:, None])))
         pooled = [features.mean((2, 3)) for features in maps]
-        views = zip(self.heads, [*pooled, torch.cat(pooled, 1)], strict=True)
-        return Look(torch.stack(boxes, 1), [head(self.drop(x)) for head, x in views], evidence)
+        pooled.append(torch.cat(pooled, 1))
+        logits = [head(self.drop(x)) for head, x in zip(self.heads, pooled, strict=True)]
+        return Look(torch.stack(boxes, 1), logits, pooled[-1], evidence)
 
     def own_loss(self, look: Look, shares: Tensor, criterion: Criterion) -> Tensor:
         """The ranking loss, and a pull of each proposal towards the strongest response.

@@ -1,5 +1,6 @@
 """The registered fine-grained models."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,71 +11,76 @@ from timm.models import (
     register_model,
     resolve_pretrained_cfg,
 )
-from timm.models._features import FeatureGetterNet
 from torch import nn
 
-from timm_sattn.models import resnet
+from timm_sattn.models import registered
 from timm_sattn.models.checkpoint import check_keys
 from timm_sattn.models.fine_grained.barm import Barm
+from timm_sattn.models.fine_grained.base import FineGrainedModel
 from timm_sattn.models.fine_grained.bilinear import BilinearCnn
 from timm_sattn.models.fine_grained.multigrain import MultiGrain
 from timm_sattn.models.fine_grained.racnn import RaCnn
-from timm_sattn.models.fine_grained.wrapper import Wrapper
 from timm_sattn.models.low_rank import StateDict
 
+_BACKBONES = {
+    "bilinear_streamlined_resnet50": "streamlined_resnet50",
+    "bilinear_cbam_resnet50": "cbam_resnet50",
+    "racnn_streamlined_resnet50": "streamlined_resnet50",
+    "barm_streamlined_resnet50": "streamlined_resnet50",
+    "multigrain_streamlined_resnet50": "streamlined_resnet50",
+}
 _FROM_BACKBONE = ("mean", "std", "input_size", "interpolation", "crop_pct", "license", "hf_hub_id")
 
 
-def _create(kind: type[Wrapper], variant: str, pretrained: bool, **kwargs: Any) -> nn.Module:
+def _create(
+    kind: type[FineGrainedModel], variant: str, pretrained: bool, **kwargs: Any
+) -> nn.Module:
     """A tag gives pretrained backbones under new heads. A folder or a repository gives it all."""
-    kwargs.setdefault("backbone", variant.partition("_")[2])
+    kwargs.setdefault("backbone", _BACKBONES[variant])
     cfg = resolve_pretrained_cfg(
         variant, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay")
     )
     whole = bool(cfg.source or cfg.file or cfg.state_dict)
-    pyramid = kwargs.pop("features_only", False)
-    indices = {"out_indices": kwargs.pop("out_indices", 5)} if pyramid else {}
     model: Any = build_model_with_cfg(
         kind,
         variant,
         pretrained and whole,
         pretrained_filter_fn=_adapt,
+        feature_cfg={"feature_cls": "getter"},
         pretrained_backbone=pretrained and not whole,
         backbone_cache=kwargs.get("cache_dir"),
         **kwargs,
     )
-    if not whole:
+    if not whole and isinstance(model, kind):
         base = model.backbones[0].pretrained_cfg
         model.pretrained_cfg.update({key: base[key] for key in _FROM_BACKBONE if key in base})
         model.untrained_heads = pretrained
-    return FeatureGetterNet(model.backbones[0], **indices) if pyramid else model
+    return model
 
 
 def _adapt(state: StateDict, model: Any) -> StateDict:
     """With another number of classes, the heads start anew; timm knows of only one head."""
     if model.num_classes != model.pretrained_cfg["num_classes"]:
         state = {key: value for key, value in state.items() if not key.startswith("heads.")}
-    return check_keys(state, model, head="heads.")
+    return check_keys(model.fitted_to(state), model, head="heads.")
 
 
 def _cfg(backbone: str) -> PretrainedCfg:
     return replace(
-        resnet.default_cfgs[backbone].default,
+        registered.default_cfgs[backbone].default,
         first_conv=None,
         classifier="heads.0",
         description="Pretrained backbones under new heads, to be fine-tuned.",
     )
 
 
-default_cfgs = generate_default_cfgs(
-    {
-        "bilinear_streamlined_resnet50.a1_in1k": _cfg("streamlined_resnet50"),
-        "bilinear_cbam_resnet50.a1_in1k": _cfg("cbam_resnet50"),
-        "racnn_streamlined_resnet50.a1_in1k": _cfg("streamlined_resnet50"),
-        "barm_streamlined_resnet50.a1_in1k": _cfg("streamlined_resnet50"),
-        "multigrain_streamlined_resnet50.a1_in1k": _cfg("streamlined_resnet50"),
-    }
-)
+default_cfgs = generate_default_cfgs({f"{n}.a1_in1k": _cfg(b) for n, b in _BACKBONES.items()})
+
+
+def backbone_of(name: str, args: Mapping[str, Any]) -> str:
+    """The backbone inside one of these models, and else `name` itself."""
+    default = _BACKBONES.get(name.partition(".")[0])
+    return str(args.get("backbone", default)) if default else name
 
 
 @register_model

@@ -19,13 +19,14 @@ Criterion = Callable[[Tensor, Tensor], Tensor]
 Backbone = str | dict[str, Any]
 
 
-class Wrapper(nn.Module):
+class FineGrainedModel(nn.Module):
     """`backbones[0]` sees the whole image. `heads` holds all that depends on the classes."""
 
     #: Set while only the backbones are pretrained, so that no command predicts with random heads.
     untrained_heads = False
     backbones: Any
     heads: nn.ModuleList
+    pretrained_cfg: dict[str, Any]
 
     def __init__(
         self,
@@ -61,6 +62,14 @@ class Wrapper(nn.Module):
             for inputs, outputs in self.head_shapes()
         )
 
+    def fitted_to(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A method whose stored form has changed takes the checkpoint's form here."""
+        return state
+
+    def embed(self, images: Tensor) -> Tensor:
+        """What the last head sees."""
+        raise NotImplementedError
+
     def get_classifier(self) -> nn.Module:
         return self.heads[-1]
 
@@ -94,11 +103,13 @@ class Look:
     boxes: Tensor
     #: (N, classes) from each view, and last from all views' features joined.
     logits: list[Tensor]
+    #: (N, D) all views' features joined.
+    features: Tensor
     #: Whatever else the method's own loss needs.
     evidence: Sequence[Tensor] = ()
 
 
-class Zooming(Wrapper):
+class Zooming(FineGrainedModel):
     """Looks at the whole image, chooses regions, and looks again at those."""
 
     def look(self, images: Tensor) -> Look:
@@ -111,6 +122,9 @@ class Zooming(Wrapper):
     def forward(self, images: Tensor) -> Tensor:
         logits = self.look(images).logits
         return torch.stack(logits).mean(0) if self.num_classes else logits[-1]
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.look(images).features
 
     def regions(self, images: Tensor) -> Tensor:
         """(N, K, 4) left, top, right, bottom, as shares of the image."""

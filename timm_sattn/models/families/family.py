@@ -1,0 +1,39 @@
+"""What a family of backbones declares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from timm_sattn.layers import Gate
+
+
+class GatedBlock(nn.Module):
+    """Mixed into one of timm's blocks. Its gate is `se`, as in timm's own attention ResNets."""
+
+    if TYPE_CHECKING:  # TorchScript would read the annotation.
+        se: Gate
+
+    def scaling(self) -> list[str]:
+        """The parameters that scale the gated branch, and can undo a fresh gate's factor."""
+        raise NotImplementedError
+
+    def width(self) -> int:
+        return len(self.get_parameter(self.scaling()[0]))
+
+
+@dataclass(frozen=True)
+class Family:
+    #: For the error that lists the families.
+    title: str
+    network: type[nn.Module]
+    #: Each of timm's block classes, and the same with a gate.
+    blocks: Mapping[type[nn.Module], type[GatedBlock]]
+    paper: str
+    #: AdamW's learning rate for pretrained weights.
+    rate: float = 1e-4
+    #: Whether a training step can be captured as a CUDA graph.
+    replayable: bool = False
+    #: timm's `feature_cfg`, for `features_only`.
+    features: Mapping[str, Any] = field(default_factory=dict)

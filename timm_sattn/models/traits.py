@@ -1,0 +1,19 @@
+"""What a model declares of itself through its parts, so that nothing is guessed from its name."""
+
+from torch import nn
+
+from timm_sattn.models.families import family_in
+
+
+def papers_of(model: nn.Module) -> list[str]:
+    """The citations of its methods, gates and backbone."""
+    family, own = family_in(model), (getattr(module, "paper", "") for module in model.modules())
+    return [*filter(None, dict.fromkeys([*own, family.paper if family else ""]))]
+
+
+def has_attention(model: nn.Module) -> bool:
+    """Whether it has one of our methods, or a gate in timm's slot for one."""
+    return any(
+        hasattr(module, "paper") or not isinstance(getattr(module, "se", None), nn.Identity | None)
+        for module in model.modules()
+    )

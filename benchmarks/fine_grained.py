@@ -47,7 +47,7 @@ def time_steps(args: argparse.Namespace) -> dict[str, dict[str, float]]:
     steppers, batches = {}, {}
     for name, settings in contenders(args).items():
         recipe = read_recipe(find_recipe(args.recipe), settings)
-        model, _ = load_start(recipe, dataset)
+        model = load_start(recipe, dataset).model
         steppers[name] = Stepper(model.train(), recipe, SingleLabel(), Processes(device))
         images = torch.randn(recipe.batch_size, *recipe.input_size, device=device)
         batches[name] = images.contiguous(memory_format=steppers[name].layout)

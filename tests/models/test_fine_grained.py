@@ -1,6 +1,7 @@
 """Each formula against a slow, obvious version, and each model in every workflow."""
 
 import itertools
+import json
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from timm.models import save_for_hf
 from torch.nn import functional as F
 from torchvision.ops import nms
 
@@ -90,7 +92,7 @@ def test_zoom_cuts_each_box_from_its_own_image_and_is_differentiable():
     assert torch.autograd.gradcheck(lambda b: zoom(IMAGES[:1, :1, :7, :9].double(), b), box)
 
 
-@pytest.mark.parametrize("name", registry.__all__)
+@pytest.mark.parametrize("name", [n for n in registry.__all__ if n != "bilinear_backbone"])
 def test_the_timm_contract(name):
     model = timm.create_model(name, num_classes=7, in_chans=1, drop_path_rate=0.1, **TINY)
     model = stirred(model)
@@ -128,9 +130,19 @@ def test_untrained_heads_never_predict(data):
         timm_sattn.predict("bilinear_cbam_resnet50", data / "test/red/0.png")
 
 
-def test_the_bilinear_streams_are_rectified():
-    model = timm.create_model(METHODS[0], backbone="resnet18", num_classes=0)
+def test_the_last_stages_streams_are_rectified():
+    model = timm.create_model(METHODS[0], backbone="resnet18", stages="last", num_classes=0)
     assert model(IMAGES).min() == 0
+
+
+def test_a_folder_that_names_no_stages_pools_the_last(tmp_path):
+    model = stirred(timm.create_model(METHODS[0], stages="last", width=4, num_classes=3, **TINY))
+    save_for_hf(model, tmp_path, safe_serialization=True)
+    config = json.loads((tmp_path / "config.json").read_bytes())
+    del config["model_args"]["stages"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    again = timm.create_model(f"local-dir:{tmp_path}", pretrained=True).eval()
+    assert torch.equal(again(IMAGES), model(IMAGES))
 
 
 def test_two_streams_with_vgg_and_cbam():

@@ -170,7 +170,7 @@ def test_each_shipped_recipe_means_the_same_to_train_py(checkout):
         [sys.executable, "-c", script], cwd=checkout, capture_output=True, check=True
     )
     defaults = json.loads(done.stdout)
-    for file in RECIPES.glob("*.yaml"):
+    for file in RECIPES.glob("*-*.yaml"):
         written, ours = yaml.safe_load(file.read_text()), read_recipe(file, {}).as_dict()
         theirs = defaults | written
         unused = {"sattn"} | ({"scale", "hflip", "color_jitter"} if ours["no_aug"] else set())

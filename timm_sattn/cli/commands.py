@@ -30,13 +30,14 @@ def train(
     data: options.Data,
     out: Annotated[Path, Option(help="The run's folder. The same command again resumes.")],
     model: Annotated[
-        list[str] | None, Option(help="Repeat it to compare models. Default: streamlined_resnet50.")
+        list[str] | None,
+        Option(help="Repeat it to compare models. Default: a probe of ConvNeXt-T."),
     ] = None,
     gate: Annotated[
         list[str] | None, Option(help="none, streamlined, cbam or eca. Repeat it to compare them.")
     ] = None,
     recipe: Annotated[
-        str | None, Option(help="quick, full, paper, cifar10-quick, a file...")
+        str | None, Option(help="probe, quick, full, paper, cifar10-quick, a file...")
     ] = None,
     epochs: int | None = None,
     img_size: int | None = None,
@@ -44,6 +45,9 @@ def train(
     lr: float | None = None,
     seed: int | None = None,
     seeds: Annotated[int, Option(help="Train each model this many times.")] = 1,
+    minutes: Annotated[
+        float | None, Option(help="Pick the input size and epochs that fit this time.")
+    ] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key.")
     ] = None,
@@ -67,6 +71,7 @@ def train(
         lr=lr,
         seed=seed,
         seeds=seeds,
+        minutes=minutes,
         settings=parse_settings(settings or ()),
         skip_bad=skip_bad,
         device=device,

@@ -5,11 +5,13 @@ Zhou et al. 2016 (CAM), Selvaraju et al. 2017 (Grad-CAM), Chattopadhay et al. 20
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from timm_sattn.errors import SattnError
 from timm_sattn.hardware import full_precision
@@ -45,31 +47,43 @@ def class_maps(
     With a pooled linear head, the gradient at the last stage is the class's row of weights, so CAM
     is Grad-CAM there. The backward pass stops at the stage, and costs next to nothing for CAM.
     """
-    features: list[Tensor] = []
+    features: dict[nn.Module, Tensor] = {}
     thread = threading.get_ident()
 
-    def tap(_module: nn.Module, _inputs: object, output: Tensor) -> Tensor:
+    def tap(module: nn.Module, _inputs: object, output: Tensor) -> Tensor:
         # A model that zooms in sees the whole image first, and other threads may share the model.
-        if features or threading.get_ident() != thread:
+        if module in features or threading.get_ident() != thread:
             return output
-        features.append(output.detach().requires_grad_())
-        return features[0].clone()
+        features[module] = output if output.requires_grad else output.detach().requires_grad_()
+        return features[module].clone()
 
-    layer = _layer(model, method, stage)
+    own = getattr(model, "map_layers", []) if stage is None and method in METHODS else []
     with torch.inference_mode(False), torch.enable_grad(), full_precision(images.device):
-        with layer.register_forward_hook(tap):
+        with ExitStack() as hooks:
+            for layer in own or [_layer(model, method, stage)]:
+                hooks.enter_context(layer.register_forward_hook(tap))
             logits = model(images.clone())
-        if not features or features[0].ndim != 4 or getattr(model, "output_fmt", "NCHW") != "NCHW":
-            raise SattnError("Maps need a convolutional model, such as a ResNet.")
+        maps = list(features.values())
+        if not maps or maps[0].ndim != 4 or getattr(model, "output_fmt", "NCHW") != "NCHW":
+            raise SattnError("Maps need a convolutional model, such as a ResNet, or a probe.")
         chosen = (logits.argmax(1) if classes is None else classes.to(logits.device).clone())[
             :, None
         ]
-        (gradient,) = torch.autograd.grad(logits.gather(1, chosen).sum(), features)
-    feature = features[0].detach()
-    if method == "gradcam++":
-        share = 2 + feature.sum((2, 3), keepdim=True) * gradient
-        gradient = torch.where(gradient > 0, gradient / share, 0)
-    heat = torch.einsum("nc,nchw->nhw", gradient.mean((2, 3)), feature).relu()
+        gradients = torch.autograd.grad(logits.gather(1, chosen).sum(), maps)
+    feature, gradient = maps[0].detach(), gradients[0]
+    if own:  # A product's gradient differs by position, so it is not averaged over them.
+        parts = [
+            (m.detach() * g).sum(1, keepdim=True) for m, g in zip(maps, gradients, strict=True)
+        ]
+        size = max((part.shape[2:] for part in parts), key=torch.Size.numel)
+        spread = (F.interpolate(p * p[0].numel(), size, mode="bilinear") for p in parts)
+        heat = torch.cat([*spread], 1).sum(1)
+        heat = (heat - heat.mean((1, 2), keepdim=True)).relu()  # Features of length 1 have no zero.
+    else:
+        if method == "gradcam++":
+            share = 2 + feature.sum((2, 3), keepdim=True) * gradient
+            gradient = torch.where(gradient > 0, gradient / share, 0)
+        heat = torch.einsum("nc,nchw->nhw", gradient.mean((2, 3)), feature).relu()
     heat = heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-30)
     probs = probabilities(logits.detach()).gather(1, chosen)
     return Maps(heat.cpu(), chosen[:, 0].cpu(), probs[:, 0].cpu())

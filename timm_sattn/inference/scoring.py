@@ -59,7 +59,10 @@ def score_split(classifier: Classifier, seen: Seen, scan: Scan, name: str) -> Ev
     if not kept:
         return None
     watched = sum(sample in sifted.watched for sample in kept)
-    scores, outcomes = _score(classifier, kept, "val" if 2 * watched > len(kept) else name)
+    held_out = name == "all" and sum(left_out.values()) > len(kept)
+    scores, outcomes = _score(
+        classifier, kept, "val" if held_out or 2 * watched > len(kept) else name
+    )
     groups = np.arange(len(kept)) if official else bundles(kept)
     count, skipped = len(np.unique(groups)), scan.unreadable[source]
     scores = replace(

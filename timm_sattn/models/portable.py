@@ -30,7 +30,9 @@ def stored_config(name: str) -> dict[str, Any]:
 def portable_args(args: Mapping[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in args.items() if key not in _LOADING_ARGS}
     for key in BACKBONE_ARGS:
-        if isinstance(name := kept.get(key), str) and ":" in name:
+        if isinstance(spelt := kept.get(key), dict):
+            kept[key] = portable_args(spelt)
+        elif isinstance(name := kept.get(key), str) and ":" in name:
             config = stored_config(name)
             inner = portable_args(config.get("model_args") or {})
             kept[key] = {"model_name": config["architecture"], **inner}

@@ -94,7 +94,7 @@ class Comparison:
             figures["top1"][0],
             next(f for f in figures.items() if f[0] != "top1"),
         )
-        seconds = statistics.mean(run.history[-1]["seconds"] for run in group.runs)
+        seconds = statistics.mean(run.seconds for run in group.runs)
         return {
             "Model": group.name,
             "Seeds": str(len(group.runs)),

@@ -14,8 +14,6 @@ from timm_sattn.models import catalogue
 
 RULES = 1
 READING = Reading(uint8=(0, 255), integer=(0, 65535), real=(0, 1), ground="white")
-#: Recipe keys that did not exist, as they were in effect.
-SETTINGS = {"crop_mode": "center"}
 #: The metadata of a checkpoint, which had no checksum.
 CHECKPOINT_KEYS = {"format", "sattn"}
 # A run noted only its model's name.
@@ -44,12 +42,17 @@ def upgrade_run(old: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **old,
         "data": old["data"] | {"rules": RULES},
-        "recipe": SETTINGS | old["recipe"],
+        "recipe": in_effect(old["recipe"]),
         "scores": old["scores"] and _scores(old["scores"], first_hand),
         "task": "single_label",
         "attention": any(word in model for word in _ATTENTION),
         "finished": old["kept_epoch"] is not None,
     }
+
+
+def in_effect(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """With the keys that did not exist, as they were in effect."""
+    return {"crop_mode": "center", **recipe, "sattn": {"head": "random", **recipe.get("sattn", {})}}
 
 
 def _scores(old: Mapping[str, Any], first_hand: bool) -> dict[str, Any]:

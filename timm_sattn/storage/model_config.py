@@ -15,7 +15,7 @@ from timm_sattn.data.depth import Reading
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.summary import DataSummary
 from timm_sattn.errors import SattnError, first_line
-from timm_sattn.models.portable import portable_args
+from timm_sattn.models.portable import BACKBONE_ARGS, portable_args
 from timm_sattn.models.traits import papers_of
 from timm_sattn.storage import format_1
 from timm_sattn.tasks import TASKS, Scores, SingleLabel, Task
@@ -147,13 +147,14 @@ def new_config(
     licence = base.get("license") if pretrained else None
     if data and data.known and credit_of(data.name).non_commercial:
         licence = NON_COMMERCIAL
+    found = getattr(model, "found_args", {})
     inherited = {key: base.get(key) for key in ("first_conv", "classifier", "fixed_input_size")}
     config = ModelConfig(
         architecture=base["architecture"],
         num_classes=len(labels),
         num_features=model.num_features,
         label_names=list(labels),
-        model_args={k: v for k, v in model_args.items() if k not in _TRAINING_ARGS},
+        model_args=_rebuilding(model_args) | found,
         pretrained_cfg=preprocessing.data_config()
         | inherited
         | {"num_classes": len(labels), "license": licence},
@@ -162,6 +163,13 @@ def new_config(
     base_model = _base_model(base) if pretrained else None
     facts = {"base_model": base_model, "reading": preprocessing.reading, "papers": papers_of(model)}
     return without_paths(config.noting(**facts))
+
+
+def _rebuilding(args: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in args.items() if key not in _TRAINING_ARGS}
+    return kept | {
+        key: _rebuilding(kept[key]) for key in BACKBONE_ARGS if isinstance(kept.get(key), dict)
+    }
 
 
 def without_paths(config: ModelConfig) -> ModelConfig:

@@ -38,7 +38,9 @@ class Run:
     versions: dict[str, str]
     #: One row an epoch: `epoch`, `seconds`, `lr`, `train_loss`, `val_loss`, `val_top1`.
     history: list[dict[str, float]] = field(default_factory=list)
-    #: Set once the model is saved.
+    #: Of a probe: its `seconds`, and its `left_out` figure on the training images.
+    probe: dict[str, float] | None = None
+    #: Set once the final model is saved. A probe's is 0.
     kept_epoch: int | None = None
     #: On the test split, or else on the validation split, if there is either.
     scores: Scores | None = None
@@ -60,7 +62,12 @@ class Run:
         name, gate = self.recipe["model"], self.recipe["sattn"].get("gate")
         source, _, place = name.partition(":")
         name = "/".join(PurePath(place).parts[-2:]) if source == "local-dir" else name
-        return f"{name} + {gate}" if gate and self.attention else name
+        name = f"{name} + {gate}" if gate and self.attention else name
+        return f"{name} probe" if self.recipe["sattn"].get("probe") else name
+
+    @property
+    def seconds(self) -> float:
+        return sum(part["seconds"] for part in (self.probe, *self.history[-1:]) if part)
 
     @property
     def has_progress(self) -> bool:

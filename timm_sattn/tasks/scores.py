@@ -53,7 +53,7 @@ class Scores:
         """Sentences that must go wherever the figures go."""
         said = []
         if self.official:
-            copies = f" {self.learnt:,} of its images are copies of training images."
+            copies = f" Copies of training images in it: {self.learnt:,}."
             said.append("This is the official test split." + copies * bool(self.learnt))
         elif self.learnt:
             said.append(f"The model learnt from {self.learnt:,} of these images.")

@@ -43,6 +43,10 @@ print(labels[int(probs.argmax())], float(probs.max()))"""
     def shares(self, targets: Tensor, classes: int) -> Tensor:
         return targets.new_zeros(len(targets), classes).scatter_(1, targets[:, None], 1).float()
 
+    def balance(self, targets: Tensor) -> Tensor:
+        weights = 1 / torch.bincount(targets)[targets]
+        return weights / weights.mean()
+
     def training_task(self, model: nn.Module, smoothing: float) -> ClassificationTask:
         criterion = nn.CrossEntropyLoss(label_smoothing=smoothing)
         return ClassificationTask(model, criterion, verbose=False)

@@ -65,6 +65,10 @@ class Task(BaseModel):
         """(N, classes) floats, which the loss takes, and which can be mixed."""
         raise NotImplementedError
 
+    def balance(self, targets: Tensor) -> Tensor:
+        """A weight for each image, with a mean of 1, under which all classes count alike."""
+        return torch.ones(len(targets))
+
     def training_task(self, model: nn.Module, smoothing: float) -> ClassificationTask:
         """timm's pair of a forward pass and its loss."""
         raise NotImplementedError

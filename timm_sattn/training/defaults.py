@@ -89,16 +89,23 @@ def _input_size(cfg: Mapping[str, Any], sizes: np.ndarray, gpu: bool) -> tuple[i
     # Small images gain from being enlarged, since an ImageNet stem quarters them at once.
     side = math.sqrt(np.median(sizes.prod(axis=1)))
     side = min(max(224, math.sqrt(height * width)), side * (4 if gpu else 2))
-    # As wide or as tall as nine images in ten are, so that few are distorted much.
+    return shaped(side, sizes)
+
+
+def shaped(side: float, sizes: np.ndarray, multiple: int = 32) -> tuple[int, int]:
+    """About `side` squared, and as wide or tall as nine images in ten, to distort few."""
     aspect = np.clip(1, *np.percentile(sizes[:, 1] / sizes[:, 0], (10, 90)))
     stretch = math.sqrt(np.clip(aspect, 1 / 4, 4))
-    return max(1, round(side / stretch / 32)) * 32, max(1, round(side * stretch / 32)) * 32
+    height, width = (max(1, round(side * k / multiple)) * multiple for k in (1 / stretch, stretch))
+    return height, width
 
 
 def _learning_rate(recipe: Recipe, model: nn.Module, pixels: int) -> float:
     if follows_gradient(recipe.opt):
         return 0.02
     family = family_in(model)
+    if recipe.sattn.gentle:
+        return (family or Family).gentle_rate
     rate = _FROM_SCRATCH if not recipe.pretrained else family.rate if family else Family.rate
     # At 32 px, the last stage has one pixel, and much of what ImageNet taught it must change.
     return 2 * rate if pixels <= 32**2 and rate == _FROM_SCRATCH else rate

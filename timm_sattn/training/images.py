@@ -77,14 +77,17 @@ class ImagePool:
             self.scan.whole(None if cache is None else Keep(count, form, store))
         return replace(preprocessing, reading=self.scan.reading)
 
-    def images(self, split: Dataset, preprocessing: Preprocessing) -> tuple[Images, Images]:
-        """The training and the validation images, after `read`."""
+    def training(self, split: Dataset) -> Images:
+        """After `read`, in the form that leaves room for crops."""
         assert self._form
-        form = replace(self._form, reading=preprocessing.reading)
+        form = replace(self._form, reading=self.scan.reading)
         train = self._uncached(split, split.train, partial(form.pixels, margin=1, aligned=False))
-        if self._cache is not None:
-            places = torch.tensor([self.scan.rows[s.id] for s in split.train], device=self.device)
-            train = replace(train, cache=self._cache, places=places)
+        if self._cache is None:
+            return train
+        places = torch.tensor([self.scan.rows[s.id] for s in split.train], device=self.device)
+        return replace(train, cache=self._cache, places=places)
+
+    def validation(self, split: Dataset, preprocessing: Preprocessing) -> Images:
         key = preprocessing, [(sample.id, sample.label) for sample in split.val]
         if not self._val or self._val[0] != key:
             val = self._uncached(split, split.val, preprocessing.pixels)
@@ -93,7 +96,7 @@ class ImagePool:
                 for rows, (pixels, _) in zip(batches, val.batches(batches), strict=True):
                     cache[rows] = pixels.permute(0, 2, 3, 1)
             self._val = key, replace(val, cache=cache)
-        return train, self._val[1]
+        return self._val[1]
 
     def _uncached(self, split: Dataset, samples: Sequence[Sample], decode: Decode) -> Images:
         targets = split.task.targets([sample.label for sample in samples], split.classes)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from timm.scheduler import create_scheduler_v2
 from timm.utils import random_seed
@@ -42,7 +43,7 @@ class Trainer:
     ) -> None:
         self.model, self.recipe, self.preprocessing = model, recipe, preprocessing
         self.task, self.classes, self.processes = split.task, split.classes, processes
-        self.train, self.val = pool.images(split, preprocessing)
+        self.train, self.val = pool.training(split), pool.validation(split, preprocessing)
         self.plan = Plan.of(recipe, len(self.train), processes.rank, processes.count)
         self.augment = Augment(recipe, preprocessing, len(self.classes))
         teacher = None
@@ -104,6 +105,10 @@ class Trainer:
         epoch, done = divmod(position.step, plan.steps_per_epoch)
         losses = []
         self.model.train()
+        if self.recipe.sattn.gentle:  # The head was fitted to features with these statistics.
+            for module in self.model.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    module.eval()
         for images, targets in self.train.batches(plan.rows(epoch)[done:]):
             random_seed(plan.step_seed(position.step))
             if self.scheduler:
@@ -160,6 +165,11 @@ class Trainer:
         position.history.append(row | {"seconds": round(position.seconds, 2)})
         position.loss_sum = 0.0
         note(f"{text} ({tqdm.format_interval(position.seconds)})")
+
+    def right(self) -> np.ndarray:
+        """Which validation images the model gets right, as it stands."""
+        _, outcomes = self.task.score(*self._facts(self.model), self.classes, "val")
+        return (outcomes.guesses == outcomes.targets).numpy()
 
     def _validate(self) -> dict[str, float]:
         scores, _ = self.task.score(*self._facts(self.stepper.kept), self.classes, "val")

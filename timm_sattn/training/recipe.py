@@ -22,6 +22,8 @@ from timm_sattn.training.policies import policy_of
 
 MAX_SIDE = 4096
 NO_GATE = "none"
+#: What a probe stands on if no model is named, and what it may add to that.
+PROBE_BACKBONE, SECOND_BACKBONE = "convnext_tiny.fb_in22k", "vit_small_patch14_dinov2.lvd142m"
 Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -55,6 +57,11 @@ class Extras(_Settings):
     train_on_val: bool = False
     freeze: Annotated[int, Field(ge=0)] = 0
     gate: str | None = None
+    head: Literal["fitted", "random"] | None = None
+    gentle: bool | None = None
+    probe: Literal["only", "first"] | None = None
+    second_backbone: bool | None = None
+    minutes: Positive | None = None
 
     @field_validator("gate")
     @classmethod
@@ -162,6 +169,8 @@ class Recipe(_Settings):
             raise ValueError("give img_size or input_size, not both")
         if self.sattn.patience and self.sattn.train_on_val:
             raise ValueError("sattn.patience needs the split that sattn.train_on_val trains on")
+        if self.sattn.probe and ("rank" in self.model_kwargs or self.sattn.head == "random"):
+            raise ValueError("a probe has a fitted head and no rank")
         if self.distill_loss_weight is None and (self.task_loss_weight or 0) > 1:
             raise ValueError("a task_loss_weight over 1 needs a distill_loss_weight")
         if "num_classes" in self.model_kwargs:

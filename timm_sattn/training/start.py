@@ -1,5 +1,6 @@
 """The model that a run starts from."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import timm
@@ -10,6 +11,8 @@ from torch import nn
 from timm_sattn.console import note
 from timm_sattn.data.dataset import Dataset
 from timm_sattn.errors import SattnError, some
+from timm_sattn.models.fine_grained.base import FineGrainedModel
+from timm_sattn.models.fine_grained.probe import PROBE, BilinearProbe, width_for
 from timm_sattn.models.fine_grained.registry import backbone_of
 from timm_sattn.models.gating import add_gates
 from timm_sattn.models.low_rank import with_rank, without_rank
@@ -21,8 +24,17 @@ from timm_sattn.tasks.labels import class_order
 from timm_sattn.training.recipe import NO_GATE, Recipe
 
 
-def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, Any]]:
-    """The recipe's model with a head for the data, and the arguments that rebuild it."""
+@dataclass(frozen=True)
+class Start:
+    model: Any
+    #: The arguments that rebuild it.
+    args: dict[str, Any]
+    #: Whether its head knows nothing yet.
+    new_head: bool
+
+
+def load_start(recipe: Recipe, dataset: Dataset) -> Start:
+    """The recipe's model, with a head for the data."""
     random_seed(recipe.seed)
     labels = dataset.classes
     args = without_rank(recipe.model_kwargs)
@@ -43,11 +55,18 @@ def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, A
     model, config = load()
     size = recipe.input_size[1:] if recipe.input_size else (recipe.img_size, recipe.img_size)
     cfg = config.pretrained_cfg
+    if recipe.sattn.probe and not size[0] and max(cfg["input_size"]) > 256:
+        size = (224, 224)
     if cfg.get("fixed_input_size") and size[0] and size != tuple(cfg["input_size"][1:]):
         args["img_size"] = list(size)
         model, config = load()
-    if not config.num_classes or labels not in (config.labels, config.class_names):
-        if recipe.pretrained:
+        model.pretrained_cfg["input_size"] = (cfg["input_size"][0], *size)
+    known = (
+        recipe.pretrained and config.num_classes and not getattr(model, "untrained_heads", False)
+    )
+    new_head = not known or labels not in (config.labels, config.class_names)
+    if new_head:
+        if recipe.pretrained and config.timm_sattn.data:
             note(f"Replaced the {model.num_classes}-class head and its labels: {len(labels)} now.")
         model.reset_classifier(len(labels))
     if hasattr(model, "set_levels"):
@@ -62,8 +81,24 @@ def load_start(recipe: Recipe, dataset: Dataset) -> tuple[nn.Module, dict[str, A
         args |= {"backbone": config.architecture, "gate": gate}
     elif recipe.sattn.gate and has_attention(model):
         raise SattnError(f"{recipe.model} has gates already. Start from the plain network.")
+    if recipe.sattn.probe and not isinstance(model, BilinearProbe):
+        model, args = _as_probe(model, args, len(labels))
     _freeze(with_rank(model, recipe.model_kwargs.get("rank")), recipe)
-    return model, args
+    return Start(model, args, new_head)
+
+
+def _as_probe(network: Any, args: dict[str, Any], classes: int) -> tuple[nn.Module, dict[str, Any]]:
+    if isinstance(network, FineGrainedModel):
+        raise SattnError("A probe needs a plain backbone, and this model wraps one. Name that one.")
+    network.reset_classifier(0)
+    cfg = network.pretrained_cfg
+    model = BilinearProbe(network, width=width_for(network, classes), num_classes=classes)
+    model.pretrained_cfg = cfg | {
+        "architecture": PROBE,
+        "classifier": "heads.0",
+        "first_conv": None,
+    }
+    return model, {"backbone": {"model_name": cfg["architecture"], **args}}
 
 
 def _levels(dataset: Dataset) -> list[list[int]]:

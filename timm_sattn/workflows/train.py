@@ -24,6 +24,7 @@ from timm_sattn.storage.run_folder import (
     REPORT,
     Run,
     differences,
+    read_run,
     refuse,
     run_to_resume,
     runs_below,
@@ -32,10 +33,12 @@ from timm_sattn.training.images import ImagePool
 from timm_sattn.training.processes import Processes, join
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.recipe_files import find_recipe, read_recipe
+from timm_sattn.training.strategy import with_default_model
 from timm_sattn.training.study import as_meant, plan_study
 from timm_sattn.versions import FORMAT
 from timm_sattn.workflows.compare import compare
-from timm_sattn.workflows.single_run import Job, finish_run
+from timm_sattn.workflows.learning import Job
+from timm_sattn.workflows.single_run import finish_run
 
 # The decoding workers of a killed run hold its lock for a few seconds more.
 _LOCK_SECONDS = 12
@@ -60,6 +63,7 @@ def train(
     lr: float | None = None,
     seed: int | None = None,
     seeds: int = 1,
+    minutes: float | None = None,
     settings: Mapping[str, Any] | None = None,
     skip_bad: bool = False,
     device: str | None = None,
@@ -72,7 +76,8 @@ def train(
     """
     out, settings = Path(out).expanduser(), settings or {}
     flags = {"epochs": epochs, "img_size": img_size, "batch_size": batch_size, "lr": lr}
-    changes = {key: value for key, value in (flags | {"seed": seed}).items() if value is not None}
+    flags |= {"seed": seed, "sattn.minutes": minutes}
+    changes = {key: value for key, value in flags.items() if value is not None}
     if twice := settings.keys() & {
         *changes,
         *["model"] * bool(model),
@@ -83,6 +88,9 @@ def train(
     family = credit_of(dataset.name).family if dataset.known else None
     base = read_recipe(find_recipe(recipe, family) if recipe else None, {**settings, **changes})
     models = [model] if isinstance(model, str | Path) else model
+    # A run that has begun keeps the default model of its day.
+    if not models and (base.sattn.probe or not (gate or seeds > 1 or _began_without_probe(out))):
+        base = with_default_model(base)
     requests = plan_study(out, base, models, [gate] if isinstance(gate, str) else gate, seeds)
     dataset.require_trainable()
     with join(hardware.pick_device(device)) as processes, _locked(out, processes):
@@ -99,12 +107,17 @@ def train(
         pool, runs = ImagePool(scan, processes.device), Runs()
         for folder, request in requests.items():
             meant = request if folder in earlier else as_meant(request, base)
-            meant = Recipe(**format_1.SETTINGS | meant.given()) if old else meant
+            meant = Recipe(**format_1.in_effect(meant.given())) if old else meant
             job = Job(folder, request, meant, pool, rules, processes)
             runs.append(finish_run(job, earlier.get(folder)))
         if len(runs) > 1 and all(run.scores for run in runs) and processes.writes:
             runs.comparison = compare([run.folder for run in runs], out / REPORT)
     return runs
+
+
+def _began_without_probe(out: Path) -> bool:
+    run = read_run(out) if (out / RECORD).exists() else None
+    return bool(run and run.has_progress and run.data.rules == format_1.RULES)
 
 
 def _earlier_runs(out: Path, requests: Mapping[Path, Recipe]) -> dict[Path, Run]:

@@ -30,3 +30,4 @@ amp_dtype: bfloat16
 
 sattn:
   train_on_val: true
+  head: random

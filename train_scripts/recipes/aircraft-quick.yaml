@@ -28,3 +28,4 @@ channels_last: true
 
 sattn:
   freeze: 2
+  head: random

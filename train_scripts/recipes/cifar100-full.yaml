@@ -29,3 +29,6 @@ channels_last: true
 amp: true
 amp_dtype: bfloat16
 torchcompile: inductor
+
+sattn:
+  head: random

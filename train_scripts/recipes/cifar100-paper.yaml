@@ -29,3 +29,4 @@ amp: false
 
 sattn:
   patience: 12
+  head: random

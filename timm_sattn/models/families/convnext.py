@@ -33,5 +33,6 @@ FAMILY = Family(
     ConvNeXt,
     {ConvNeXtBlock: GatedConvNeXtBlock},
     "Liu et al., *A ConvNet for the 2020s*, 2022.",
+    gentle_rate=1e-4,
     features={"out_indices": (0, 1, 2, 3), "flatten_sequential": True},
 )

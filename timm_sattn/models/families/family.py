@@ -31,8 +31,9 @@ class Family:
     #: Each of timm's block classes, and the same with a gate.
     blocks: Mapping[type[nn.Module], type[GatedBlock]]
     paper: str
-    #: AdamW's learning rate for pretrained weights.
+    #: AdamW's learning rate for pretrained weights, and for a gentle run from them.
     rate: float = 1e-4
+    gentle_rate: float = 2e-5
     #: Whether a training step can be captured as a CUDA graph.
     replayable: bool = False
     #: timm's `feature_cfg`, for `features_only`.

@@ -75,5 +75,6 @@ FAMILY = Family(
     {Bottleneck: GatedBottleneck, BasicBlock: GatedBasicBlock},
     "He et al., *Deep Residual Learning for Image Recognition*, 2016.",
     rate=2e-3,  # It would wreck a pretrained transformer or ConvNeXt.
+    gentle_rate=2e-4,
     replayable=True,
 )

@@ -30,7 +30,7 @@ class FineGrainedModel(nn.Module):
 
     def __init__(
         self,
-        backbones: Sequence[Backbone],
+        backbones: Sequence[Backbone | nn.Module],
         pretrained_backbone: bool = False,
         backbone_cache: str | None = None,
         drop_rate: float = 0.0,
@@ -39,14 +39,29 @@ class FineGrainedModel(nn.Module):
         super().__init__()
         backbone_args["cache_dir"] = backbone_cache
         self.backbones = nn.ModuleList(
-            _backbone(name, pretrained_backbone, backbone_args) for name in backbones
+            self.network(name, pretrained_backbone, backbone_args) for name in backbones
         )
         self.drop = nn.Dropout(drop_rate)
         self.num_features = self.backbones[0].num_features
         self.feature_info = [
             {**info, "module": f"backbones.0.{info['module']}"}
-            for info in self.backbones[0].feature_info
+            for info in getattr(self.backbones[0], "feature_info", ())
         ]
+
+    @staticmethod
+    def network(backbone: Any, pretrained: bool, args: dict[str, Any]) -> nn.Module:
+        """A convolutional backbone, without its head."""
+        args = ({"model_name": backbone} if isinstance(backbone, str) else backbone) | args
+        name = args["model_name"]
+        model: Any = timm.create_model(pretrained=pretrained, num_classes=0, **args)
+        if model.pretrained_cfg.get("fixed_input_size") or not hasattr(model, "feature_info"):
+            raise SattnError(
+                f"The backbone must be convolutional, like a ResNet, and {name} is not."
+            )
+        for unused in ("pre_logits", "head"):  # VGG keeps 120 million parameters there.
+            if hasattr(model, unused):
+                setattr(model, unused, nn.Identity())
+        return model
 
     def head_shapes(self) -> list[tuple[int, int]]:
         """Inputs and outputs of each head."""
@@ -148,15 +163,3 @@ def zoom(images: Tensor, boxes: Tensor, share: float = 1.0) -> Tensor:
 def confidence(logits: Tensor, shares: Tensor) -> Tensor:
     """The probability of the true class."""
     return (logits.float().softmax(-1) * shares).sum(-1)
-
-
-def _backbone(backbone: Backbone, pretrained: bool, args: dict[str, Any]) -> nn.Module:
-    args = ({"model_name": backbone} if isinstance(backbone, str) else backbone) | args
-    name = args["model_name"]
-    model: Any = timm.create_model(pretrained=pretrained, num_classes=0, **args)
-    if model.pretrained_cfg.get("fixed_input_size") or not hasattr(model, "feature_info"):
-        raise SattnError(f"The backbone must be convolutional, like a ResNet, and {name} is not.")
-    for unused in ("pre_logits", "head"):  # VGG keeps 120 million parameters there.
-        if hasattr(model, unused):
-            setattr(model, unused, nn.Identity())
-    return model

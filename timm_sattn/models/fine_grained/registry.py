@@ -19,10 +19,13 @@ from timm_sattn.models.fine_grained.barm import Barm
 from timm_sattn.models.fine_grained.base import FineGrainedModel
 from timm_sattn.models.fine_grained.bilinear import BilinearCnn
 from timm_sattn.models.fine_grained.multigrain import MultiGrain
+from timm_sattn.models.fine_grained.probe import PROBE, BilinearProbe
 from timm_sattn.models.fine_grained.racnn import RaCnn
 from timm_sattn.models.low_rank import StateDict
 
+LAST_STAGE = "last"
 _BACKBONES = {
+    PROBE: "convnext_tiny.fb_in22k",
     "bilinear_streamlined_resnet50": "streamlined_resnet50",
     "bilinear_cbam_resnet50": "cbam_resnet50",
     "racnn_streamlined_resnet50": "streamlined_resnet50",
@@ -41,6 +44,13 @@ def _create(
         variant, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay")
     )
     whole = bool(cfg.source or cfg.file or cfg.state_dict)
+    if kind is BilinearCnn:
+        # Weights that were stored with no `stages`, and the published options, pool the last stage.
+        published = whole or kwargs.keys() & {"second_backbone", "cbam", "pooling"}
+        if kwargs.get("stages", LAST_STAGE if published else None) == LAST_STAGE:
+            kwargs.pop("stages", None)
+        else:
+            kind = BilinearProbe
     model: Any = build_model_with_cfg(
         kind,
         variant,
@@ -55,6 +65,9 @@ def _create(
         base = model.backbones[0].pretrained_cfg
         model.pretrained_cfg.update({key: base[key] for key in _FROM_BACKBONE if key in base})
         model.untrained_heads = pretrained
+    if isinstance(model, BilinearProbe):  # For timm's own savers.
+        as_any: Any = model
+        as_any._model_args = model.found_args
     return model
 
 
@@ -74,13 +87,21 @@ def _cfg(backbone: str) -> PretrainedCfg:
     )
 
 
-default_cfgs = generate_default_cfgs({f"{n}.a1_in1k": _cfg(b) for n, b in _BACKBONES.items()})
+default_cfgs = generate_default_cfgs(
+    {f"{n}.a1_in1k": _cfg(b) for n, b in _BACKBONES.items() if n != PROBE}
+)
 
 
 def backbone_of(name: str, args: Mapping[str, Any]) -> str:
     """The backbone inside one of these models, and else `name` itself."""
     default = _BACKBONES.get(name.partition(".")[0])
     return str(args.get("backbone", default)) if default else name
+
+
+@register_model
+def bilinear_backbone(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    """Mean and bilinear features of any `backbone`, under one linear head: what a probe makes."""
+    return _create(BilinearProbe, PROBE, pretrained, **kwargs)
 
 
 @register_model

@@ -1,0 +1,241 @@
+"""Takes a run from its start, or its checkpoint, to a saved model: probe, fine-tuning or both."""
+
+import platform
+import shutil
+import time
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from torch import nn
+
+from timm_sattn import __version__, hardware
+from timm_sattn.console import note
+from timm_sattn.data.conflicts import conflicts_in
+from timm_sattn.data.dataset import Dataset
+from timm_sattn.data.marks import bundles
+from timm_sattn.data.preprocessing import Preprocessing
+from timm_sattn.data.samples import Sample
+from timm_sattn.data.summary import DataSummary
+from timm_sattn.models.low_rank import is_factor, is_factored, merge_factors, split_state
+from timm_sattn.models.traits import has_attention
+from timm_sattn.reporting.significance import paired_difference
+from timm_sattn.storage import lineage
+from timm_sattn.storage.atomic import write_tensors
+from timm_sattn.storage.model_config import ModelConfig, Provenance, new_config
+from timm_sattn.storage.model_folder import WEIGHTS, load_model, save_model
+from timm_sattn.storage.run_folder import FACTORS, Run
+from timm_sattn.storage.seen import Seen
+from timm_sattn.training.closed_form import HeadFitter
+from timm_sattn.training.deadline import within_minutes
+from timm_sattn.training.defaults import complete
+from timm_sattn.training.head_start import fit_head, soften
+from timm_sattn.training.images import ImagePool
+from timm_sattn.training.loop import History, Trainer
+from timm_sattn.training.probe import Probed, Search, fit_probe, plan_search
+from timm_sattn.training.processes import Processes
+from timm_sattn.training.recipe import FullRecipe, Recipe, make_recipe
+from timm_sattn.training.rehearsal import rehearse
+from timm_sattn.training.start import load_start
+from timm_sattn.training.step import precision_of
+from timm_sattn.training.strategy import settled
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    #: As the user gave it, and as it is meant.
+    request: Recipe
+    recipe: Recipe
+    pool: ImagePool
+    #: The format version whose rules split the data.
+    rules: int
+    processes: Processes
+
+
+class Learning:
+    """A run on its way to a saved model."""
+
+    def __init__(self, job: Job, earlier: Run | None) -> None:
+        self.job, self.pool, self.processes = job, job.pool, job.processes
+        scan, dataset = job.pool.scan, job.pool.scan.dataset
+        # A resumed run keeps what was chosen for it, also on another machine.
+        self.asked = make_recipe(earlier.recipe) if earlier else job.recipe
+        start = load_start(self.asked, dataset)
+        self.model, self.args = start.model, start.args
+        if not earlier:
+            self.asked = settled(self.asked, start, dataset)
+            if self.asked.sattn.minutes:
+                draft = self._recipe(self._sized(), len(dataset.train))
+                self.asked = within_minutes(self.asked, draft, self.model, dataset, job.processes)
+        # The split needs the images, and reading them needs the input size, which no split changes.
+        draft = self._recipe(self._sized(), len(dataset.train))
+        rehearse(self.model, draft, len(dataset.train), job.processes.device)
+        self.form = self._read(draft)
+        self.inherited = lineage.inherited_by(self.asked.as_dict(), scan)
+        on_val = self.asked.sattn.train_on_val
+        self.split = lineage.split_for_training(scan, self.inherited, on_val, job.rules)
+        note("\n".join([self.split.summary(), *conflicts_in(scan.whole())]))
+        if not (self.split.val or on_val):
+            note("Nothing can be held out for validation.")
+        self.task, count = self.split.task, job.processes.count
+        self.run = Run(
+            job.folder,
+            request=job.request.given(),
+            data=DataSummary.of(dataset, scan.whole(), job.rules),
+            recipe=self.asked.as_dict(),
+            labels=self.split.classes,
+            parameters=0,
+            hardware=hardware.describe(job.processes.device) + f" × {count}" * (count > 1),
+            versions=_versions(),
+            history=earlier.history if earlier else [],
+            probe=earlier.probe if earlier else None,
+            task=self.task.kind,
+            attention=has_attention(self.model.backbones if self.asked.sattn.probe else self.model),
+            start=lineage.starting_weights(self.asked.as_dict()),
+        )
+
+    def probe(self) -> None:
+        """Fit and save it, so that a model is there whenever fine-tuning is interrupted."""
+        if self.run.probe and (self.run.model / WEIGHTS).exists():
+            self.model, config = load_model(self.run.model)
+            self.args, self.task = config.model_args, config.timm_sattn.task
+            return
+        started, labels = time.monotonic(), self.run.labels
+        note(f"Probing {self.asked.model} on {self.run.hardware}.")
+
+        def fit() -> tuple[nn.Module, Probed]:
+            fitter, search = self._fitter(), self._search()
+            return self.model, fit_probe(self.model, fitter, self.form, search, self._dtype())
+
+        self.model, probed = self.processes.on_writer(fit)
+        facts = self.task.facts(probed.left_out, probed.targets)
+        self.task = self.task.tuned(lambda: (facts, probed.targets))
+        scores, _ = self.task.score(facts, probed.targets, labels, "train")
+        key, (title, _) = next(iter(scores.FIGURES.items()))
+        self.form, self.args = probed.preprocessing, self.args | probed.args
+        self.asked = self.asked.model_copy(
+            update={"input_size": self.form.input_size, "img_size": None}
+        )
+        figures = {
+            "seconds": round(time.monotonic() - started, 2),
+            "left_out": getattr(scores, key),
+        }
+        second = ", with a second backbone" * bool(probed.args)
+        note(
+            f"Probe at {self.form.size[0]} x {self.form.size[1]} px{second}: {title.lower()} "
+            f"{figures['left_out']:.2f}% on {scores.n:,} training images, each left out in turn "
+            f"({figures['seconds']:.0f} s)."
+        )
+        self.run = replace(self.run, probe=figures)
+        self._begin()
+        self._save(kept_epoch=0 if self.asked.sattn.probe == "only" else None, watched=())
+
+    def fine_tune(self) -> None:
+        recipe = self._begin()
+        self.form = self._read(recipe)
+        if recipe.sattn.head == "fitted" and not recipe.sattn.probe:
+            self.model = self.processes.on_writer(self._with_fitted_head)
+        split = replace(self.split, task=self.task)
+        probe = deepcopy(self.model.state_dict()) if recipe.sattn.probe else {}
+        if recipe.sattn.head == "fitted":
+            soften(self.model)
+        trainer = Trainer(self.model, recipe, self.form, split, self.pool, self.run, self.processes)
+        note(
+            f"Training {self.run.title} for {recipe.epochs} epochs at {self.form.size[0]} x "
+            f"{self.form.size[1]} px, batch {trainer.plan.batch_size}, lr {recipe.lr:g}, in "
+            f"{str(trainer.stepper.dtype).removeprefix('torch.')} on {self.run.hardware}."
+        )
+        before = trainer.right() if probe and split.val else None
+
+        def record(history: History) -> None:
+            self.processes.on_writer(replace(self.run, history=history).save)
+
+        history, kept_epoch = trainer.fit(record)
+        self.run = replace(self.run, history=history)
+        if before is not None and not _clearly_better(trainer.right(), before, split):
+            note(
+                "Fine-tuning was not clearly better on the validation images, so the probe is kept."
+            )
+            self.model.load_state_dict(probe)
+            kept_epoch = 0
+        else:
+            self.task = trainer.task
+        self._save(kept_epoch, watched=split.val)
+
+    def _with_fitted_head(self) -> nn.Module:
+        fit_head(self.model, self._fitter(), self.form, self._dtype())
+        return self.model.cpu()
+
+    def _fitter(self) -> HeadFitter:
+        return HeadFitter(self.pool.training(self.split), self.task, len(self.run.labels))
+
+    def _dtype(self) -> torch.dtype:
+        return precision_of(self.asked, self.processes.device)
+
+    def _search(self) -> Search:
+        count = len(self.pool.scan.dataset.train)
+        return plan_search(self.asked, self.model, self.pool.sizes, count)
+
+    def _sized(self) -> Recipe:
+        """A probe's images are kept at the largest size that it tries."""
+        if not self.asked.sattn.probe:
+            return self.asked
+        channels = (self.asked.input_size or self.model.pretrained_cfg["input_size"])[0]
+        update = {"input_size": (channels, *self._search().sizes[-1]), "img_size": None}
+        return self.asked.model_copy(update=update | {"no_aug": self.asked.sattn.probe == "only"})
+
+    def _recipe(self, asked: Recipe, count: int) -> FullRecipe:
+        task = self.pool.scan.dataset.task
+        return complete(asked, self.model, task, self.pool.sizes, count, self.processes.device)
+
+    def _read(self, recipe: FullRecipe) -> Preprocessing:
+        return self.pool.read(
+            recipe, Preprocessing.of(self.model.pretrained_cfg, **recipe.as_dict())
+        )
+
+    def _begin(self) -> FullRecipe:
+        recipe = self._recipe(self.asked, len(self.split.train))
+        self.run = replace(self.run, recipe=recipe.as_dict())
+        self.processes.on_writer(self.run.save)
+        return recipe
+
+    def _save(self, kept_epoch: int | None, watched: Sequence[Sample]) -> None:
+        count = sum(p.numel() for name, p in self.model.named_parameters() if not is_factor(name))
+        run = self.run = replace(self.run, kept_epoch=kept_epoch, parameters=count)
+        seen = self.inherited | Seen.of(self.split.train, watched)
+        provenance = Provenance(
+            trainer="timm-sattn",
+            hardware=run.hardware,
+            data=run.data,
+            recipe=run.recipe,
+            task=self.task,
+            first_hand=not len(self.inherited.marks) and self.inherited.gaps == "none",
+            **seen.facts,
+        )
+        config = new_config(self.model, self.args, run.labels, self.form, provenance)
+        self.processes.on_writer(lambda: _save(run, self.model, config, seen))
+
+
+def _clearly_better(tuned: np.ndarray, probed: np.ndarray, split: Dataset) -> bool:
+    """By half of the 95% interval: about one standard error."""
+    difference = paired_difference(tuned[None], probed[None], bundles(split.val))
+    return difference.points > difference.margin / 2
+
+
+def _save(run: Run, model: nn.Module, config: ModelConfig, seen: Seen) -> None:
+    if is_factored(model.state_dict()):
+        write_tensors(run.folder / FACTORS, split_state(model.state_dict())[1])
+        merge_factors(model)
+    shutil.rmtree(run.model, ignore_errors=True)  # This run's own, if it was killed just below.
+    save_model(run.model, model.state_dict(), config, seen)
+    run.save()
+
+
+def _versions() -> dict[str, str]:
+    modules = {module.__name__: str(module.__version__) for module in (timm, torch)}
+    return {"timm_sattn": __version__, **modules, "python": platform.python_version()}

@@ -140,4 +140,5 @@ def _second_backbone(form: Preprocessing, size: Size) -> tuple[torch.nn.Module, 
     except SattnError as error:
         note(f"Going on without a second backbone. {error}")
         return None
+    network.reset_classifier(0)  # type: ignore[operator]
     return network, {"model_name": config.architecture, **config.model_args, **args}

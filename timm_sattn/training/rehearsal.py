@@ -15,7 +15,8 @@ def rehearse(model: nn.Module, recipe: FullRecipe, images: int, device: torch.de
     A GPU says when it is full, where a CPU's process is killed or swaps for hours.
     """
     _, height, width = recipe.input_size
-    batch = max(2, min(recipe.batch_size, images))
+    # A probe keeps nothing, and one image's worth is about what its small batches pass through.
+    batch = 1 if recipe.sattn.probe == "only" else max(2, min(recipe.batch_size, images))
     scale = batch * precision_of(recipe, device).itemsize / 4
     free = hardware.free_memory()
     weights = {tensor.untyped_storage().data_ptr() for tensor in model.state_dict().values()}

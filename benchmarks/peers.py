@@ -51,21 +51,18 @@ def fastai(data: Path, out: Path) -> tuple[np.ndarray, np.ndarray]:
     )
     learner = fa.vision_learner(loaders, "convnext_tiny.fb_in22k", path=out)
     learner.model.to(memory_format=torch.channels_last)
-    # The test images stand in fastai's validation slot, and nothing is chosen by them.
-    learner.add_cb(fa.Callback(before_validate=skip))
-    with torch.autocast("cpu", DTYPE, enabled=torch.float32 != DTYPE, cache_enabled=False):
-        with learner.no_bar():
-            learner.fine_tune(4)
-        learner.remove_cb(learner.cbs[-1])
-        with learner.no_bar():
-            probs, truth = learner.get_preds()
+
+    class NoValidation(fa.Callback):
+        """The test images stand in fastai's validation slot, and are scored once, at the end."""
+
+        def before_validate(self) -> None:
+            raise fa.CancelValidException
+
+    fast = torch.autocast("cpu", DTYPE, enabled=torch.float32 != DTYPE, cache_enabled=False)
+    with fast, learner.no_bar():
+        learner.fine_tune(4, cbs=[NoValidation()])
+        probs, truth = learner.get_preds()
     return truth.numpy(), probs.argmax(1).numpy()
-
-
-def skip(_: object) -> None:
-    from fastai.callback.core import CancelValidException
-
-    raise CancelValidException
 
 
 if __name__ == "__main__":

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 
 def _colours(values: np.ndarray, scale: str) -> Image.Image:
+    from matplotlib import colormaps  # Slow to import, and `predict` has no need of it.
+
     return Image.fromarray(colormaps[scale](values, bytes=True)[..., :3])
 
 

@@ -1,7 +1,6 @@
 """Each formula against a slow, obvious version, and each model in every workflow."""
 
 import itertools
-import json
 import math
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from timm.models import save_for_hf
 from torch.nn import functional as F
 from torchvision.ops import nms
 
@@ -130,19 +128,18 @@ def test_untrained_heads_never_predict(data):
         timm_sattn.predict("bilinear_cbam_resnet50", data / "test/red/0.png")
 
 
-def test_the_last_stages_streams_are_rectified():
-    model = timm.create_model(METHODS[0], backbone="resnet18", stages="last", num_classes=0)
+def test_the_bilinear_streams_are_rectified():
+    model = timm.create_model(METHODS[0], backbone="resnet18", num_classes=0)
     assert model(IMAGES).min() == 0
 
 
-def test_a_folder_that_names_no_stages_pools_the_last(tmp_path):
-    model = stirred(timm.create_model(METHODS[0], stages="last", width=4, num_classes=3, **TINY))
-    save_for_hf(model, tmp_path, safe_serialization=True)
-    config = json.loads((tmp_path / "config.json").read_bytes())
-    del config["model_args"]["stages"]
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    again = timm.create_model(f"local-dir:{tmp_path}", pretrained=True).eval()
-    assert torch.equal(again(IMAGES), model(IMAGES))
+@pytest.mark.parametrize("head", [None, "random"])
+def test_under_a_fitted_head_it_pools_the_middle_stages(data, tmp_path, head):
+    settings = {"pretrained": True, "model_kwargs": {"backbone": "resnet18"}, "sattn.head": head}
+    run = train_tiny(data, tmp_path, settings | {"lr": None, "epochs": 1}, model=METHODS[0])
+    model = timm.create_model(f"local-dir:{run.model}", pretrained=True)
+    assert getattr(model, "stages", [[4]])[0][0] == (4 if head else 3)
+    assert head or run.scores.top1 == 100
 
 
 def test_two_streams_with_vgg_and_cbam():

@@ -110,6 +110,29 @@ def test_an_interrupted_run_resumes_on_its_old_split(tmp_path, monkeypatch, caps
     assert timm_sattn.evaluate(run.model, data).left_out == {"learnt": 54}
 
 
+def test_a_run_is_the_same_with_the_keys_that_its_recipe_has_gained(tmp_path):
+    data, out = (
+        bitmap_folders(tmp_path / "bitmaps"),
+        shutil.copytree(STORED / "unsplit", tmp_path / "run"),
+    )
+    assert train_tiny(data, out, OLD | {"crop_mode": "center", "sattn.head": "random"}) == read_run(
+        out
+    )
+    with pytest.raises(SattnError, match="differs in crop_mode"):
+        train_tiny(data, out, OLD | {"crop_mode": "squash"})
+
+
+def test_a_run_with_no_flags_keeps_the_default_model_of_its_day(tmp_path):
+    data, out = (
+        bitmap_folders(tmp_path / "bitmaps"),
+        shutil.copytree(STORED / "unsplit", tmp_path / "run"),
+    )
+    record = json.loads((out / "run.json").read_bytes())
+    request = {"model": "streamlined_resnet50", "seed": 42}
+    (out / "run.json").write_text(json.dumps(record | {"request": request}))
+    assert timm_sattn.train(data, out) == [read_run(out)]
+
+
 def test_a_study_takes_more_seeds_on_its_old_split(tmp_path):
     data = bitmap_folders(tmp_path / "bitmaps")
     shutil.copytree(STORED / "unsplit", tmp_path / "study/streamlined_resnet50-seed42")

@@ -1,7 +1,7 @@
 """A model that is loaded once and ready to run, whatever runs it. Threads may share it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -178,14 +178,16 @@ class Classifier:
         run: Callable[[Tensor], Tensor] | None = None,
     ) -> Iterator[tuple[list[Sample], Batch, Tensor]]:
         """The same with their logits, or with what `run` makes of them."""
-        counted = isinstance(samples, Sized)
-        with progress("Classifying", len(samples)) if counted else nullcontext() as bar:  # type: ignore[arg-type]
-            for part, batch, images in self.inputs(samples, margin):
+        total, bar = len(samples) if isinstance(samples, Sized) else None, None
+        with ExitStack() as stack:
+            for number, (part, batch, images) in enumerate(self.inputs(samples, margin)):
                 values = torch.empty(0, self.config.num_classes)
                 if batch.rows:
                     with torch.inference_mode(), hardware.full_precision(self.device):
                         values = (run or self.forward)(images).cpu()
                 yield part, batch, values
+                if number == 1:  # A call on a few images pays for no progress bar.
+                    bar = stack.enter_context(progress("Classifying", total, done=len(part)))
                 if bar is not None:
                     bar.update(len(part))
 

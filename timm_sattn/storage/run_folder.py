@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
@@ -113,7 +114,8 @@ def runs_below(folder: Path) -> list[Run]:
 
 
 def differences(run: Run, request: dict[str, Any]) -> list[str]:
-    old, new = flat_settings(run.request), flat_settings(request)
+    complete: Callable = format_1.in_effect if run.data.rules == format_1.RULES else dict
+    old, new = flat_settings(complete(run.request)), flat_settings(complete(request))
     return sorted(key for key in old.keys() | new if old.get(key) != new.get(key))
 
 

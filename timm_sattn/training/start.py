@@ -13,7 +13,7 @@ from timm_sattn.data.dataset import Dataset
 from timm_sattn.errors import SattnError, some
 from timm_sattn.models.fine_grained.base import FineGrainedModel
 from timm_sattn.models.fine_grained.probe import PROBE, BilinearProbe, width_for
-from timm_sattn.models.fine_grained.registry import backbone_of
+from timm_sattn.models.fine_grained.registry import backbone_of, for_fitted_head
 from timm_sattn.models.gating import add_gates
 from timm_sattn.models.low_rank import with_rank, without_rank
 from timm_sattn.models.registered import has_gate_argument
@@ -38,12 +38,11 @@ def load_start(recipe: Recipe, dataset: Dataset) -> Start:
     random_seed(recipe.seed)
     labels = dataset.classes
     args = without_rank(recipe.model_kwargs)
-    if (
-        "gate" in args
-        and timm.is_model(recipe.model)
-        and not has_gate_argument(backbone_of(recipe.model, args))
-    ):
+    backbone = backbone_of(recipe.model, args)
+    if "gate" in args and timm.is_model(recipe.model) and not has_gate_argument(backbone):
         note(f"{recipe.model} has no Streamlined gate, so gate={args.pop('gate')} does not apply.")
+    if recipe.pretrained and recipe.sattn.head != "random":
+        args |= for_fitted_head(recipe.model, args)
     if recipe.input_size and recipe.input_size[0] != 3:
         args["in_chans"] = recipe.input_size[0]
 

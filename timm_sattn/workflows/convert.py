@@ -18,7 +18,6 @@ from timm_sattn.data.summary import DataSummary
 from timm_sattn.errors import SattnError, first_line, some
 from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.scoring import facts_of, score_split
-from timm_sattn.models.fine_grained.registry import LAST_STAGE
 from timm_sattn.models.low_rank import (
     StateDict,
     is_factored,
@@ -66,8 +65,6 @@ def convert(
     channels = args.get("in_chans") or (args.get("input_size") or [3])[0]
     model_args |= {"global_pool": args["gp"]} if args.get("gp") else {}
     model_args |= {"in_chans": channels} if channels != 3 else {}
-    if any(key.startswith("projections.") for key in saved.state):
-        model_args["stages"] = LAST_STAGE
     model, base = load_model(
         args["model"], pretrained=False, to_train=True, num_classes=len(labels), **model_args
     )

@@ -27,9 +27,10 @@ from timm_sattn.reporting.significance import paired_difference
 from timm_sattn.storage import lineage
 from timm_sattn.storage.atomic import write_tensors
 from timm_sattn.storage.model_config import ModelConfig, Provenance, new_config
-from timm_sattn.storage.model_folder import WEIGHTS, load_model, save_model
+from timm_sattn.storage.model_folder import WEIGHTS, read_config, save_model
 from timm_sattn.storage.run_folder import FACTORS, Run
 from timm_sattn.storage.seen import Seen
+from timm_sattn.tasks import Task
 from timm_sattn.training.closed_form import HeadFitter
 from timm_sattn.training.deadline import within_minutes
 from timm_sattn.training.defaults import complete
@@ -101,9 +102,8 @@ class Learning:
 
     def probe(self) -> None:
         """Fit and save it, so that a model is there whenever fine-tuning is interrupted."""
-        if self.run.probe and (self.run.model / WEIGHTS).exists():
-            self.model, config = load_model(self.run.model)
-            self.args, self.task = config.model_args, config.timm_sattn.task
+        if stored := self.run.probe and self.processes.on_writer(self._stored_probe):
+            self.model, self.args, self.task = stored
             return
         started, labels = time.monotonic(), self.run.labels
         note(f"Probing {self.asked.model} on {self.run.hardware}.")
@@ -166,6 +166,16 @@ class Learning:
         else:
             self.task = trainer.task
         self._save(kept_epoch, watched=split.val)
+
+    def _stored_probe(self) -> tuple[nn.Module, dict, Task] | None:
+        config = read_config(self.run.model) if (self.run.model / WEIGHTS).exists() else None
+        if not config:
+            return None
+        extras = self.asked.sattn.model_copy(update={"gate": None})
+        update = {"model": f"local-dir:{self.run.model}", "model_kwargs": {}, "sattn": extras}
+        start = load_start(self.asked.model_copy(update=update), self.split)
+        start.model.pretrained_cfg = self.model.pretrained_cfg  # It names the base model.
+        return start.model, start.args, config.timm_sattn.task
 
     def _with_fitted_head(self) -> nn.Module:
         fit_head(self.model, self._fitter(), self.form, self._dtype())

@@ -1,7 +1,7 @@
 """A linear head on a backbone's mean features and the bilinear features of its middle stages."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import timm
 import torch
@@ -27,7 +27,7 @@ class BilinearProbe(FineGrainedModel):
         self,
         backbone: Backbone | nn.Module,
         second_backbone: Backbone | None = None,
-        stages: Sequence[Sequence[int]] | None = None,
+        stages: Sequence[Sequence[int]] | Literal["middle"] = "middle",
         width: int = WIDTH,
         num_classes: int = 1000,
         **shared: Any,
@@ -39,7 +39,9 @@ class BilinearProbe(FineGrainedModel):
             second_backbone.get("img_size") if isinstance(second_backbone, dict) else None,
         ]
         for number, network in enumerate(self.backbones):
-            self._pool(network, stages[number] if stages else middle_stages(network))
+            self._pool(
+                network, middle_stages(network) if isinstance(stages, str) else stages[number]
+            )
         self.reset_classifier(num_classes)
 
     @staticmethod

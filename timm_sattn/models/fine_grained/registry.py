@@ -23,7 +23,7 @@ from timm_sattn.models.fine_grained.probe import PROBE, BilinearProbe
 from timm_sattn.models.fine_grained.racnn import RaCnn
 from timm_sattn.models.low_rank import StateDict
 
-LAST_STAGE = "last"
+_BILINEAR = ("bilinear_streamlined_resnet50", "bilinear_cbam_resnet50")
 _BACKBONES = {
     PROBE: "convnext_tiny.fb_in22k",
     "bilinear_streamlined_resnet50": "streamlined_resnet50",
@@ -44,13 +44,7 @@ def _create(
         variant, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay")
     )
     whole = bool(cfg.source or cfg.file or cfg.state_dict)
-    if kind is BilinearCnn:
-        # Weights that were stored with no `stages`, and the published options, pool the last stage.
-        published = whole or kwargs.keys() & {"second_backbone", "cbam", "pooling"}
-        if kwargs.get("stages", LAST_STAGE if published else None) == LAST_STAGE:
-            kwargs.pop("stages", None)
-        else:
-            kind = BilinearProbe
+    kind = BilinearProbe if kind is BilinearCnn and "stages" in kwargs else kind
     model: Any = build_model_with_cfg(
         kind,
         variant,
@@ -90,6 +84,12 @@ def _cfg(backbone: str) -> PretrainedCfg:
 default_cfgs = generate_default_cfgs(
     {f"{n}.a1_in1k": _cfg(b) for n, b in _BACKBONES.items() if n != PROBE}
 )
+
+
+def for_fitted_head(name: str, args: Mapping[str, Any]) -> dict[str, Any]:
+    """Under a fitted head, a bilinear model pools its middle stages, unless told otherwise."""
+    published = args.keys() & {"stages", "second_backbone", "cbam", "pooling"}
+    return {"stages": "middle"} if name.partition(".")[0] in _BILINEAR and not published else {}
 
 
 def backbone_of(name: str, args: Mapping[str, Any]) -> str:

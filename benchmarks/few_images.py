@@ -1,11 +1,11 @@
-"""`train` against a frozen DINOv2 and fastai, from ten images a class up.
+"""`train` against a frozen DINOv2, fastai and train.py, from ten images a class up.
 
     python benchmarks/few_images.py WORK --aircraft DIR --flowers DIR --elpv DIR --cifar100 DIR \\
         --mnist DIR --contenders default probe dinov2
 
 Each case is written as `train` and `test` folders, which every contender reads in a process of its
-own. Results gather in WORK/results.json, so the cases can be run in parts. With `--tune`, the test
-folder is drawn from other training images, and no test image is read.
+own. Results gather in few_images.json beside this file, so the cases can be run in parts. With
+`--tune`, the test folder is drawn from other training images, and no test image is read.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from pathlib import Path
 import torch
 from timing import SATTN, print_machine
 
+from timm_sattn import hardware
 from timm_sattn.data.depth import Reading
 from timm_sattn.data.plain_copy import copy_as_plain
 from timm_sattn.data.samples import Sample
@@ -89,9 +90,11 @@ def main() -> None:
     parser.add_argument("--each", nargs="+", type=int, default=[10, 100], help="images a class")
     parser.add_argument("--contenders", nargs="+", default=["default", "probe", "dinov2"])
     parser.add_argument("--tune", action="store_true")
+    parser.add_argument("--untimed", action="store_true", help="the machine has other work")
+    parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".json"))
     args = parser.parse_args()
     print_machine(torch.device("cpu"))
-    file = args.work / "results.json"
+    file, machine = args.results, {"hardware": hardware.describe(torch.device("cpu"))}
     results = json.loads(file.read_text()) if file.exists() else {}
     for each in args.each:
         for name in (name for name in SETS if getattr(args, name)):
@@ -100,10 +103,9 @@ def main() -> None:
                 write_case(data, name, getattr(args, name), each, args.tune)
             for contender in args.contenders:
                 if contender not in results.setdefault(case, {}):
-                    results[case][contender] = run(
-                        contender, data, args.work / f"{case}-{contender}"
-                    )
-                    file.write_text(json.dumps(results, indent=1))
+                    result = run(contender, data, args.work / f"{case}-{contender}") | machine
+                    results[case][contender] = result | ({"seconds": None} if args.untimed else {})
+                    file.write_text(json.dumps(results, indent=1) + "\n")
                 print(case, contender, results[case][contender], flush=True)
 
 

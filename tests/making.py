@@ -139,7 +139,7 @@ def unusual_files(root):
     return sorted(root.iterdir())
 
 
-def checkpoint(file, model, ema=None, **args):
+def checkpoint(file, model, /, ema=None, **args):
     args = {
         "model": "eca_resnet50",
         "model_kwargs": TINY,

@@ -6,7 +6,7 @@ from pathlib import Path
 import timm_sattn
 
 LEVELS = [
-    {"errors", "resources", "console", "hardware", "outputs", "versions", "heatmaps"},
+    {"errors", "resources", "console", "hardware", "outputs", "versions", "heatmaps", "extras"},
     {"layers"},
     {"models"},
     {"data", "storage", "tasks"},

@@ -1,13 +1,16 @@
 """Attention networks for timm. Importing this package registers them."""
 
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from timm_sattn import models
 from timm_sattn.errors import SattnError
-from timm_sattn.models.gating import add_gates
 
 if TYPE_CHECKING:
+    from timm_sattn import models
+    from timm_sattn.models.gating import add_gates as add_gates
+    from timm_sattn.workflows.audit import audit as audit
     from timm_sattn.workflows.compare import compare as compare
     from timm_sattn.workflows.convert import convert as convert
     from timm_sattn.workflows.embed import embed as embed
@@ -28,6 +31,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that registering the models stays cheap.
 _WORKFLOWS = {
+    "audit": "audit",
     "compare": "compare",
     "convert": "convert",
     "embed": "embed",
@@ -45,6 +49,18 @@ _WORKFLOWS = {
 }
 
 __all__ = ["SattnError", "add_gates", "models", *_WORKFLOWS]
+
+
+def _is_the_command() -> bool:
+    """Its workflows import the models themselves, so `--help` need not wait for torch."""
+    program = Path(sys.argv[0]).name.removesuffix(".exe") if sys.argv else ""
+    return program == "timm-sattn" or (
+        program == "-m" and sys.orig_argv[-len(sys.argv)] == __name__
+    )
+
+
+if not _is_the_command():
+    add_gates = import_module("timm_sattn.models.gating").add_gates  # Registers the models too.
 
 
 def __getattr__(name: str) -> Any:

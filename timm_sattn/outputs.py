@@ -7,6 +7,7 @@ from pathlib import Path
 from timm_sattn.errors import SattnError
 
 PICTURE_MARK = "timm-sattn explain"
+MATRIX_MARK = "timm-sattn eval"
 EMBEDDINGS_MARK = "timm-sattn embed"
 ONNX_MARK = "timm_config"
 #: The report's content security policy.
@@ -28,10 +29,11 @@ def bears(file: Path, mark: str) -> bool:
 
 
 def is_drawing(file: Path) -> bool:
-    """Whether `explain` drew an image. Its mark comes right after the header."""
+    """Whether we drew an image. Its mark comes right after the header."""
     if file.suffix.lower() == ".png":
         with suppress(OSError), file.open("rb", buffering=0) as stream:
-            return PICTURE_MARK.encode() in stream.read(128)
+            start = stream.read(128)
+            return any(mark.encode() in start for mark in (PICTURE_MARK, MATRIX_MARK))
     return False
 
 
@@ -40,9 +42,18 @@ def is_output_folder(folder: Path, names: set[str]) -> bool:
     return any(bears(folder / name, _FOLDER_MARKS[name]) for name in names & _FOLDER_MARKS.keys())
 
 
-def require_replaceable(file: Path, mark: str) -> None:
+def require_replaceable(file: Path, mark: str, flag: str = "--out") -> None:
     """An empty file is a placeholder, such as `mktemp` makes."""
     if file.is_dir() or (file.exists() and file.stat().st_size and not bears(file, mark)):
         raise SattnError(
-            f"{file} exists, and this command did not write it. Move it, or choose another --out."
+            f"{file} exists, and this command did not write it. Move it, or choose another {flag}."
         )
+
+
+def output_file(given: str | Path, mark: str, *suffixes: str, flag: str = "--out") -> Path:
+    """A file that a command may write."""
+    file = Path(given).expanduser()
+    if file.suffix.lower() not in suffixes:
+        raise SattnError(f"{flag} must end in {suffixes[0]}, and {file} does not.")
+    require_replaceable(file, mark, flag)
+    return file

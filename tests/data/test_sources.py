@@ -10,7 +10,7 @@ from PIL import Image
 from torchvision import datasets
 
 from timm_sattn import SattnError
-from timm_sattn.data import sources
+from timm_sattn.data import public
 from timm_sattn.data.credits import credit_of
 from timm_sattn.data.images import read_image
 from timm_sattn.data.sources import open_dataset
@@ -60,13 +60,13 @@ def test_a_name_is_downloaded_once_and_a_failure_names_the_remedy(tmp_path, monk
         raise urllib.error.URLError("no route")
 
     monkeypatch.setenv("TIMM_SATTN_CACHE", str(tmp_path))
-    monkeypatch.setitem(sources._DOWNLOADS, "cifar10", offline)
+    monkeypatch.setitem(public._DOWNLOADS, "cifar10", offline)
     with pytest.raises(SattnError, match=r"Could not download cifar10 .* give the path"):
         open_dataset("cifar10")
     monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
     with monkeypatch.context() as online:
         online.setitem(
-            sources._DOWNLOADS, "cifar10", lambda root, download: write_cifar(root, "cifar10")
+            public._DOWNLOADS, "cifar10", lambda root, download: write_cifar(root, "cifar10")
         )
         open_dataset("cifar10")
     assert len(open_dataset("cifar10").train) == 15
@@ -137,7 +137,7 @@ def test_an_interrupted_aircraft_download_is_mended_by_the_next_call(tmp_path, m
                 (folder / f"images_{level}_{split}.txt").write_text(f"{split} A320")
 
     monkeypatch.setenv("TIMM_SATTN_CACHE", str(tmp_path))
-    monkeypatch.setitem(sources._DOWNLOADS, "aircraft", download)
+    monkeypatch.setitem(public._DOWNLOADS, "aircraft", download)
     root = tmp_path / "aircraft"
     root.mkdir()
     if fault != "download":

@@ -123,6 +123,7 @@ def test_groups_come_from_a_column_or_from_the_path(tmp_path):
     def groups(**options):
         return "".join(s.group or "-" for s in open_dataset(tmp_path / "list.csv", **options).train)
 
+    (tmp_path / "p1_a").touch()
     rows = "p1_a,cat,pet,x\np2_a,cat,pet,y\np1_b,dog,pet,y\np3_a,fox,wild,z"
     read(tmp_path, f"path,label,group,Site\n{rows}")
     assert (groups(), groups(group="site"), groups(group=r"p(\d)_")) == ("----", "xyyz", "1213")

@@ -47,7 +47,7 @@ def test_classes_and_mistakes_agree_with_predict(study):
     results = timm_sattn.predict(runs[0].model, root / "<i>data/test")
     rows = [(result.file.split("/")[-2], result.labels[0], result.probs[0]) for result in results]
     assert class_accuracy(group) == {k: 20 * sum(a == b == k for a, b, _ in rows) for k in LABELS}
-    matrix = confusions(group)
+    matrix = confusions(group.results)
     cells = [
         (matrix.labels[a], matrix.labels[b])
         for a, b, count, _ in matrix.cells

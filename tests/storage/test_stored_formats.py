@@ -53,7 +53,8 @@ def test_a_run_folder_gives_its_report_and_its_recipe(data, tmp_path):
     [again] = timm_sattn.train(
         data, tmp_path / "again", recipe=run.folder / "recipe.yaml", epochs=1
     )
-    assert again.recipe.items() >= (run.recipe | {"epochs": 1, "crop_mode": "squash"}).items()
+    new = {"epochs": 1, "crop_mode": "squash", "sattn": run.recipe["sattn"] | {"calibrate": True}}
+    assert again.recipe.items() >= (run.recipe | new).items()
 
 
 def test_a_delta_gives_the_runs_weights():

@@ -26,6 +26,7 @@ from tests.making import (
 from timm_sattn import SattnError
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.tasks import MultiLabel
+from timm_sattn.tasks.sheet import Sheet
 
 CLASSES = ["blue", "green", "red"]
 
@@ -54,9 +55,9 @@ def test_scores_agree_with_scikit_learn(n, count, seed):
     task = MultiLabel(thresholds=chance.uniform(0.3, 0.8, count).tolist())
     targets = task.targets([task.label_of(np.array(classes)[row]) for row in truth], classes)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("timm_sattn.tasks.multi_label._CELLS", 40)
-        patch.setattr("timm_sattn.tasks.task._CELLS_IN_MEMORY", 100)
-        scores, _ = task.score(task.gather(logits.split(7), targets), targets, classes, "test")
+        patch.setattr("timm_sattn.tasks.sheet.CELLS", 40)
+        patch.setattr("timm_sattn.tasks.sheet._IN_MEMORY", 100)
+        scores, _ = task.score(Sheet(logits.split(7)), targets, classes, "test")
     expected = expected_figures(truth, logits.sigmoid().numpy(), task.thresholds)
     assert {key: getattr(scores, key) / 100 for key in expected} == pytest.approx(expected)
 
@@ -65,7 +66,7 @@ def test_thresholds_follow_each_classs_own_gap():
     truth = torch.rand(2000, 2, generator=torch.Generator().manual_seed(0)) < 0.5
     probs = torch.tensor([0.1, 0.7]) + 0.2 * truth
     targets = torch.arange(2).where(truth, -1)
-    low, high = MultiLabel().tuned(lambda: (probs.logit(), targets)).thresholds
+    low, high = MultiLabel().tuned(lambda: Sheet([probs.logit()]), targets).thresholds
     assert 0.1 < low < 0.31
     assert 0.69 < high < 0.9
 

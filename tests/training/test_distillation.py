@@ -53,7 +53,8 @@ def test_a_student_learns_from_the_teacher_alone_and_inherits_its_record(run, da
     settings = {
         "kd_model_name": str(run.folder),
         "task_loss_weight": 0,
-        "epochs": 8,
+        "kd_temperature": 1,
+        "epochs": 16,
         "sattn.keep": "last",
     }
     student = train_tiny(root, tmp_path / "run", settings, model="resnet18")

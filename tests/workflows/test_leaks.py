@@ -25,18 +25,18 @@ from timm_sattn.training.loop import Trainer
 @pytest.fixture
 def spy(monkeypatch):
     """The names of the images that were last trained on, and last scored."""
-    fit, score, names = Trainer.fit, scoring._score, {}
+    fit, score, names = Trainer.fit, scoring.logits_of, {}
 
     def watched_fit(self, on_epoch):
         names["train"] = {sample.name for sample in self.train.samples}
         return fit(self, on_epoch)
 
-    def watched_score(classifier, samples, split):
+    def watched_score(classifier, samples):
         names["scored"] = {sample.name for sample in samples}
-        return score(classifier, samples, split)
+        return score(classifier, samples)
 
     monkeypatch.setattr(Trainer, "fit", watched_fit)
-    monkeypatch.setattr(scoring, "_score", watched_score)
+    monkeypatch.setattr(scoring, "logits_of", watched_score)
     return names
 
 

@@ -117,8 +117,11 @@ def test_two_processes_on_loopback(data, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     run = read_run(tmp_path / "run")
-    for file in (tmp_path / "rank1", run.model / "model.safetensors"):
-        torch.testing.assert_close(load_file(file), load_file(tmp_path / "rank0"), atol=0, rtol=0)
+    first, saved = load_file(tmp_path / "rank0"), load_file(run.model / "model.safetensors")
+    torch.testing.assert_close(load_file(tmp_path / "rank1"), first, atol=0, rtol=0)
+    temperature = timm_sattn.load(run.model).task.calibration.temperature
+    head = {key: first[key] / temperature for key in ("fc.weight", "fc.bias")}
+    torch.testing.assert_close(saved, first | head, atol=0, rtol=0)
     assert {row["val_images"] for row in run.history} == {9}
     assert [file.name for file in tmp_path.glob("writer*")] == ["writer0"]
     assert done.stdout.count("Test accuracy") == 1

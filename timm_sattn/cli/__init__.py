@@ -5,7 +5,6 @@ import sys
 
 from timm_sattn.cli.commands import app
 from timm_sattn.errors import SattnError
-from timm_sattn.hardware import keep_freed_memory
 
 
 def main() -> None:
@@ -16,7 +15,6 @@ def main() -> None:
                 stream.reconfigure(errors="backslashreplace")
             else:
                 stream.reconfigure(encoding="utf-8", errors="surrogateescape")
-    keep_freed_memory()
     try:
         app(prog_name="timm-sattn")
     except (SattnError, OSError) as error:

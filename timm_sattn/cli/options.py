@@ -10,7 +10,13 @@ from typer.core import TyperCommand
 
 from timm_sattn.errors import SattnError
 
-Data = Annotated[str, Argument(help="cifar10, cifar100, aircraft, digits, a folder or a CSV file.")]
+Data = Annotated[
+    str,
+    Argument(
+        help="A folder, a CSV or Parquet file, a zip or tar, hf-datasets:OWNER/NAME, or cifar10, "
+        "cifar100, aircraft or digits."
+    ),
+]
 Model = Annotated[str, Argument(help="A timm name, a model or run folder, or hf-hub:OWNER/NAME.")]
 RunnableModel = Annotated[
     str, Argument(help="A timm name, a model or run folder, hf-hub:OWNER/NAME or an .onnx file.")
@@ -20,6 +26,10 @@ Device = Annotated[
     str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if there is one.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Page = Annotated[Path, Option(help="The page to write, an .html file.")]
+ImageSize = Annotated[
+    int | None, Option(help="The input's side in pixels. Default: from the images' size.")
+]
 NewFolder = Annotated[Path, Option(help="A new or empty folder.")]
 Public = Annotated[bool, Option("--public", help="Let everyone see it. Default: private.")]
 DryRun = Annotated[
@@ -41,6 +51,15 @@ SingleLabel = Annotated[
 LabelColumn = Annotated[
     list[str] | None, Option(metavar="NAME", help="The labels' column. Repeat it for 0/1 columns.")
 ]
+PathColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The column of the images, their paths or their ids.")
+]
+SplitColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The column that says train, val or test.")
+]
+ImageFolder = Annotated[
+    Path | None, Option(metavar="DIR", help="Where a table's images are. Default: beside it.")
+]
 #: The flag for each of `DataOptions`, and its default.
 _DATA_OPTIONS = {
     "level": (Level, None),
@@ -48,6 +67,9 @@ _DATA_OPTIONS = {
     "multilabel": (Multilabel, None),
     "single_label": (SingleLabel, False),
     "label_column": (LabelColumn, None),
+    "path_column": (PathColumn, None),
+    "split_column": (SplitColumn, None),
+    "images": (ImageFolder, None),
 }
 
 
@@ -63,13 +85,18 @@ def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-class Strict(TyperCommand):
-    """The last of two values for one option would win without a word."""
-
+class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The last of two values for one option would win without a word."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for option in given:
             repeatable = option.multiple or getattr(option, "is_flag", False)
             if given.count(option) > 1 and not repeatable:
                 raise SattnError(f"{option.opts[0]} is given twice. Give it once.")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        from timm_sattn.hardware import keep_freed_memory  # It imports torch.
+
+        keep_freed_memory()
+        return super().invoke(ctx)

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import math
-import re
-import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from timm_sattn.console import note
+from timm_sattn.reporting.spreadsheet import csv_text
 
 if TYPE_CHECKING:
     from timm_sattn.inference.classifier import Prediction
     from timm_sattn.reporting.comparison import Comparison
+    from timm_sattn.reporting.findings import Finding
+    from timm_sattn.storage.run_folder import Run
     from timm_sattn.tasks import Scores
     from timm_sattn.workflows.export import Exported
     from timm_sattn.workflows.zoo import ZooModel
+
+
+#: `eval` prints the classes with the lowest F1, and `--json` all.
+_CLASSES = 30
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -30,7 +34,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def _headline(scores: Scores) -> str:
-    (key, (title, _)), *others = scores.FIGURES.items()
+    (key, (title, _)), *others = scores.figures.items()
     low, high = scores.interval
     details = {"top1": f" (95% interval {low:.2f} to {high:.2f}, {scores.n:,} images)"}
     figures = [(key, f"{scores.title} {title.lower()}"), *((k, title) for k, (title, _) in others)]
@@ -43,6 +47,21 @@ def _headline(scores: Scores) -> str:
 def print_result(scores: Scores | None, model: Path) -> None:
     print(_headline(scores) if scores else "No images were left to score the model on.")
     print(f"Model: {model}")
+
+
+def print_folds(run: Run) -> None:
+    if crossed := run.cross_validated:
+        key, (title, _) = next(iter(crossed.figures.items()))
+        print(f"{title} by fold: {', '.join(f'{getattr(fold, key):.2f}%' for fold in run.folds)}")
+        if run.scores and run.scores.split != crossed.split:
+            print(_headline(crossed), end="\n\n")
+
+
+def print_findings(findings: Sequence[Finding], page: Path) -> None:
+    kinds = {"label": "Likely wrong labels", "copy": "Copies", "outlier": "Images of no class"}
+    for kind, title in kinds.items():
+        print(f"{title}: {sum(finding.kind == kind for finding in findings):,}")
+    print(f"Report: {page}")
 
 
 def print_comparison(comparison: Comparison, page: Path) -> None:
@@ -64,39 +83,51 @@ def print_scores(scores: Scores, as_json: bool) -> None:
         print(json.dumps(asdict(scores) | ({} if math.isfinite(scores.loss) else {"loss": None})))
         return
     print(_headline(scores))
-    if scores.confused:
-        print()
-        print_table(
-            [("True", "Taken for", "Images"), *((a, b, str(n)) for a, b, n in scores.confused)]
-        )
+    print(f"Calibration error: {scores.ece:.2f}%")
+    classes = list(scores.per_class.items())
+    if len(classes) > _CLASSES:
+        classes = sorted(classes, key=lambda item: item[1].f1)[:_CLASSES]
+        print(f"\nThe {_CLASSES} classes with the lowest F1. --json has all.", end="")
+    tables: dict[tuple[str, ...], Sequence[tuple]] = {
+        ("Class", "Images", "Precision", "Recall", "F1", "ROC AUC", "Average precision"): [
+            (name, *astuple(one)) for name, one in classes
+        ],
+        ("True", "Taken for", "Images"): scores.confused,
+        ("Probability from", "Coverage", "Precision"): [
+            (f"{threshold:g}", *figures) for threshold, *figures in scores.coverage
+        ],
+    }
+    for header, rows in tables.items():
+        if rows:
+            print()
+            print_table([header, *([*map(_shown, row)] for row in rows)])
 
 
-def _cell(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless it is just a number."""
-    number = re.fullmatch(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text, re.ASCII)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not number else text
+def _shown(value: object) -> str:
+    return f"{value:.1f}%" if isinstance(value, float) else "" if value is None else str(value)
 
 
-def print_predictions(results: Iterable[Prediction], form: str, most: int) -> int:
+def print_predictions(results: Iterable[Prediction], form: str, most: int, hedged: bool) -> int:
     """Print each result as it comes, with `most` labels at most. Returns how many files failed."""
-    table, failed, first = csv.writer(sys.stdout, lineterminator="\n"), 0, True
+    failed = 0
+    titles = (f"{word}_{rank}" for rank in range(1, most + 1) for word in ("label", "prob"))
+    header = [["file", *titles, *["certainty"] * hedged]]
     for result in results:
         pairs = list(zip(result.labels, result.probs, strict=True))
         if result.error:
             note(f"Error: {result.error}")
             failed += 1
         elif form == "json":
-            print(json.dumps({"file": result.file, "labels": result.labels, "probs": result.probs}))
+            keys = ("file", "labels", "probs", *["unsure"] * hedged)
+            print(json.dumps({key: getattr(result, key) for key in keys}))
         elif form == "csv":
-            if first:
-                ranks = range(1, most + 1)
-                table.writerow(["file", *(f"{w}_{k}" for k in ranks for w in ("label", "prob"))])
-            cells = (cell for label, prob in pairs for cell in (_cell(label), f"{prob:.6f}"))
-            table.writerow([_cell(result.file), *cells, *["", ""] * (most - len(pairs))])
-            first = False
+            cells = [cell for pair in pairs for cell in pair] + ["", ""] * (most - len(pairs))
+            row = [result.file, *cells, *["unsure" if result.unsure else "sure"] * hedged]
+            print(csv_text([*header, row]), end="")
+            header = []
         else:
-            answer = ", ".join(f"{label} {prob:.1%}" for label, prob in pairs)
-            print(f"{result.file}: {answer or '(none)'}")
+            answer = ", ".join(f"{label} {prob:.1%}" for label, prob in pairs) or "(none)"
+            print(f"{result.file}: {f'unsure ({answer})' if result.unsure else answer}")
     return failed
 
 

@@ -1,19 +1,12 @@
 """Copies that a user should hear of before training: under two labels, or in two splits."""
 
-from collections import defaultdict
-
 from timm_sattn.data.dataset import Dataset
-from timm_sattn.data.marks import bundles
-from timm_sattn.data.samples import Sample
+from timm_sattn.data.marks import copy_sets
 from timm_sattn.errors import some
 
 
 def conflicts_in(dataset: Dataset) -> list[str]:
-    samples, train = dataset.samples, set(dataset.train)
-    copies: dict[int, list[Sample]] = defaultdict(list)
-    for sample, number in zip(samples, bundles(samples, by_group=False).tolist(), strict=True):
-        copies[number].append(sample)
-    sets = [group for group in copies.values() if len(group) > 1]
+    sets, train = copy_sets(dataset.samples), set(dataset.train)
     lines = []
     if torn := [group for group in sets if len({sample.label for sample in group}) > 1]:
         listed = (

@@ -1,24 +1,38 @@
-"""Reads the cells of a CSV file, and names other kinds of file for what they are."""
+"""Reads a CSV file, and names other kinds of file for what they are."""
 
 import csv
 import io
 from pathlib import Path
 
+from timm_sattn.data.columns import Table
+from timm_sattn.data.folders import text_of
 from timm_sattn.errors import SattnError
 
 _UNPACK, _EXPORT = "Unpack it, and give the folder.", "Save the table as 'CSV UTF-8'."
 _OTHER_FILES = {
     (".xlsx", ".xlsm", ".xls", ".xlsb"): ("an Excel workbook", _EXPORT),
     (".ods", ".numbers"): ("a spreadsheet", _EXPORT),
-    (".parquet", ".pq"): ("a Parquet file", "Write its images into class folders."),
-    (".zip",): ("a zip archive", _UNPACK),
-    (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar"): ("an archive", _UNPACK),
+    (".zip",): ("a zip archive without its suffix", "End its name in .zip."),
+    (".gz", ".bz2", ".xz", ".zst", ".7z", ".rar"): ("an archive that is no zip or tar", _UNPACK),
     (".jpg", ".jpeg", ".png"): ("one image", "Give a folder of class folders, or a CSV file."),
 }
-_SIGNATURES = {b"PK\x03\x04": ".zip", b"PAR1": ".parquet", b"\xd0\xcf\x11\xe0": ".xls"}
+_SIGNATURES = {b"PK\x03\x04": ".zip", b"\xd0\xcf\x11\xe0": ".xls"}
 
 
-def read_rows(file: Path) -> list[tuple[int, list[str]]]:
+def read_csv(file: Path) -> Table:
+    (_, header), *rows = _rows(file)
+    width = len(header)
+    for line, row in rows:
+        if any(row[width:]):
+            raise SattnError(
+                f"{file}, line {line} has more cells than the header. Quote cells with commas."
+            )
+    columns = zip(*((row + [""] * width)[:width] for _, row in rows), strict=True)
+    lines, name = [line for line, _ in rows], text_of(file.stem)
+    return Table(str(file), name, header, lines, list(columns), folder=file.parent)
+
+
+def _rows(file: Path) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, each with its line number."""
     _refuse_other_files(file)
     try:

@@ -55,6 +55,8 @@ class Dataset:
     ignored: Sequence[str] = ()
     #: Images that a table lists more than once, and that count once.
     repeated: Sequence[str] = ()
+    #: Of a table: the titles of its columns, by what they were used for.
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: Coarser labels, such as {"family": {"A318": "A320", ...}}.
     levels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     #: The `DataOptions` that it was read with.
@@ -98,9 +100,11 @@ class Dataset:
             )
 
     def remarks(self) -> list[str]:
-        """What the reader passed over."""
+        """What the reader used, and what it passed over."""
         ignored, repeated = self.ignored, self.repeated
+        uses = (f"{some(map(repr, titles), 12)}: {use}" for use, titles in self.columns.items())
         return [
+            *[f"Columns: {'; '.join(uses)}"] * bool(self.columns),
             *[f"Ignored {len(ignored):,}: {some(ignored)}"] * bool(ignored),
             *[f"Repeated rows, used once: {len(repeated):,} ({some(repeated)})"] * bool(repeated),
         ]

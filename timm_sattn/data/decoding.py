@@ -63,7 +63,7 @@ def worker_count(samples: Sequence[Sample]) -> int:
     """Forked workers start at once. Spawned ones import torch anew, which only long jobs repay."""
     method = multiprocessing.get_start_method(allow_none=True)
     forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
-    files = sum(isinstance(sample.source, Path) for sample in samples)
+    files = sum(isinstance(sample.source, Path | bytes) for sample in samples)
     worthwhile = files >= 32 or len(samples) >= 2000 if forks else files >= 2000
     return min(hardware.cores(), _MOST_WORKERS) if worthwhile else 0
 

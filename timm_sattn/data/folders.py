@@ -30,6 +30,13 @@ def text_of(name: str) -> str:
     return clean_label(os.fsencode(name).decode("utf-8", "backslashreplace"))
 
 
+def entries_of(folder: Path) -> list[os.DirEntry[str]]:
+    """By name, without hidden ones and those that operating systems leave."""
+    with os.scandir(folder) as found:
+        entries = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _JUNK]
+    return sorted(entries, key=lambda entry: entry.name)
+
+
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
     """Every file below a folder, with its relative name. Links are followed, but not in circles.
 
@@ -40,14 +47,13 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str
         return
     if len(above) > MAX_DEPTH:
         raise SattnError(f"{above[0]} has folders more than {MAX_DEPTH} deep. Flatten them.")
-    with os.scandir(folder) as found:
-        entries = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _JUNK]
+    entries = entries_of(folder)
     names = {entry.name for entry in entries}
     # A class folder stays one if a report was saved among its images.
     if above and is_output_folder(folder, names) and not any(is_image(folder / n) for n in names):
         yield folder, ""
         return
-    for entry in sorted(entries, key=lambda entry: entry.name):
+    for entry in entries:
         path, name = folder / entry.name, text_of(entry.name)
         if entry.is_dir():
             yield from ((file, f"{name}/{rest}") for file, rest in walk(path, (*above, real)))
@@ -76,7 +82,7 @@ def find_images(folder: Path) -> list[Path]:
     return [path for path, _ in images]
 
 
-def _split_folders(root: Path, names: Sequence[list[str]]) -> dict[str, str]:
+def _split_folders(root: object, names: Sequence[list[str]]) -> dict[str, str]:
     """The folders in `root` that are splits, each with its standard name."""
     folders = {parts[0] for parts in names if len(parts) > 1}
     splits = splits_among(sorted(folders))
@@ -104,7 +110,8 @@ def read_manifest(root: Path) -> dict[str, Any]:
     return {}
 
 
-def read_folders(root: Path) -> Dataset:
+def read_folders(root: Path, where: object, title: str) -> Dataset:
+    """Messages call it `where`."""
     manifest = read_manifest(root)
     images, ignored = _sorted_out(root)
     ignored = [
@@ -114,7 +121,7 @@ def read_folders(root: Path) -> Dataset:
     ]
     names = [name.split("/") for _, name in images]
     labels, groups = manifest.get("labels", {}), manifest.get("groups", {})
-    split_folders = _split_folders(root, names)
+    split_folders = _split_folders(where, names)
     # An archive that is unpacked into a folder of its own name gives 'seg_train/seg_train/CLASS'.
     single = {parts[0] for parts in names if len(parts) < 4 or parts[1] != parts[0]}
     splits: dict[str, list[Sample]] = {}
@@ -128,11 +135,11 @@ def read_folders(root: Path) -> Dataset:
             ignored.append(name)
     if not splits:
         raise SattnError(
-            f"{root} has no images in class folders. Lay it out as CLASS/image.jpg or "
+            f"{where} has no images in class folders. Lay it out as CLASS/image.jpg or "
             "train/CLASS/image.jpg, or list the images in a CSV file."
         )
     return Dataset.of(
-        manifest.get("name", text_of(root.resolve().name)),
+        manifest.get("name", title),
         splits,
         known=manifest.get("known", False),
         task=TASKS[manifest.get("task", SingleLabel().kind)](),

@@ -113,13 +113,30 @@ def read_picture(
             return _decode(sample, Image.fromarray(source))
         if isinstance(source, Image.Image):
             return _decode(sample, source)
-        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
+        with _stream(source) as stream:
             image, digest = formats.open_image(stream), None
             if hashed and image.format in ("JPEG", "MPO"):
                 stream.seek(0)
                 digest = hashlib.file_digest(stream, "sha256").digest()
             extent = _reduce(image, sample.banner, at_least, aligned) if at_least else None
             return _decode(sample, image, extent, digest, _low_bytes(image, stream))
+
+
+def size_of(sample: Sample) -> tuple[int, int]:
+    """Its upright height and width, from a file's header alone."""
+    source = sample.source
+    if isinstance(source, np.ndarray | Image.Image):
+        return read_image(sample).size[::-1]
+    with _blaming(sample), _stream(source) as stream:
+        image = formats.open_image(stream)
+        # A TIFF gives its upright size, and a PNG would be decoded in search of late EXIF.
+        turned = "exif" in image.info and image.format != "TIFF" and orientation_of(image) > 4
+        height, width = image.size if turned else image.size[::-1]
+        return max(1, height - sample.banner), width
+
+
+def _stream(source: Path | bytes) -> io.BytesIO | io.BufferedReader:
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
 
 
 def orientation_of(image: Image.Image) -> int:

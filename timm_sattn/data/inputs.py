@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from timm_sattn.data.folders import find_images, text_of
-from timm_sattn.data.samples import Sample
+from timm_sattn.data.samples import Sample, Source
 from timm_sattn.errors import SattnError
 
 #: A file or a folder, a file's bytes, a PIL image, or uint8 pixels: (H, W) or (H, W, channels).
@@ -27,12 +27,15 @@ def samples_in(images: AnyImages) -> Iterator[Sample]:
             path = Path(image).expanduser()
             files = find_images(path) if path.is_dir() else [path]
             yield from (Sample(file, text_of(file.name)) for file in files)
-        elif isinstance(image, bytes | bytearray | memoryview):
-            yield Sample(bytes(image), name)
-        elif isinstance(image, Image.Image):
-            yield Sample(_own_copy(image), name)
         else:
-            yield Sample(_pixels(image, name), name)
+            yield Sample(source_of(image, name), name)
+
+
+def source_of(image: object, name: str) -> Source:
+    """Of an image in memory."""
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    return _own_copy(image) if isinstance(image, Image.Image) else _pixels(image, name)
 
 
 def _own_copy(image: Image.Image) -> Image.Image:

@@ -5,6 +5,7 @@ lowest cosine frequencies of the brightness, which re-saving and resizing hardly
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
@@ -108,3 +109,11 @@ def bundles(samples: Sequence[Sample], by_group: bool = True) -> np.ndarray:
     edges = np.concatenate([pairs, np.array(mates, int).reshape(-1, 2)])
     graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(len(samples),) * 2)
     return connected_components(graph, directed=False)[1][numbers]
+
+
+def copy_sets(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """Each image that has copies, with them."""
+    sets = defaultdict(list)
+    for sample, number in zip(samples, bundles(samples, by_group=False).tolist(), strict=True):
+        sets[number].append(sample)
+    return [group for group in sets.values() if len(group) > 1]

@@ -23,6 +23,8 @@ class Sample:
     group: str = ""
     #: What the image shows, from `marks.mark_of`. Empty until it has been scanned.
     mark: bytes = b""
+    #: Whether its file lies in our cache, where a path would mean nothing to the user.
+    unpacked: bool = False
 
     @property
     def id(self) -> bytes:
@@ -30,4 +32,6 @@ class Sample:
         return self.mark[:ID_BYTES]
 
     def __str__(self) -> str:
-        return str(self.source) if isinstance(self.source, Path) else self.name
+        return (
+            str(self.source) if isinstance(self.source, Path) and not self.unpacked else self.name
+        )

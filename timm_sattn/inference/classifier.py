@@ -21,6 +21,7 @@ from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError, some, suggest
 from timm_sattn.inference.maps import Maps, class_maps
 from timm_sattn.models.folding import folded
+from timm_sattn.models.traits import pre_logits
 from timm_sattn.storage.model_config import ModelConfig
 from timm_sattn.tasks import Task
 from timm_sattn.tasks.labels import clean_label
@@ -39,6 +40,8 @@ class Prediction:
     labels: list[str]
     probs: list[float]
     error: str | None = None
+    #: Whether it falls short of the `min_precision` that was asked for.
+    unsure: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,37 +96,51 @@ class Classifier:
     def task(self) -> Task:
         return self.config.timm_sattn.task
 
-    def predict(self, images: AnyImages, topk: int | None = None) -> list[Prediction]:
+    def predict(
+        self, images: AnyImages, topk: int | None = None, min_precision: float | None = None
+    ) -> list[Prediction]:
         """Each image's five likeliest labels, or all that a multi-label model finds.
 
-        An image that cannot be read gets an `error`.
+        An image that cannot be read gets an `error`. With `min_precision`, so many answers
+        are `unsure` that at least this share of the others is right.
         """
-        return list(self.stream(images, topk))
+        return list(self.stream(images, topk, min_precision))
 
-    def stream(self, images: AnyImages, topk: int | None = None) -> Iterator[Prediction]:
+    def stream(
+        self, images: AnyImages, topk: int | None = None, min_precision: float | None = None
+    ) -> Iterator[Prediction]:
         """`predict`, one result at a time."""
         if topk is not None and topk < 1:
             raise SattnError(f"--topk must be 1 or more, not {topk}.")
-        labels = self.labels
+        labels, least = self.labels, 0 if min_precision is None else self.threshold(min_precision)
         for samples, batch, logits in self.outputs(samples_in(images), MARGIN):
             answers = dict(zip(batch.rows, self.task.answers(logits, topk), strict=True))
             finite = dict(zip(batch.rows, logits.isfinite().all(1).tolist(), strict=True))
+            unsure = {batch.rows[at] for at in (self.task.confidence(logits) < least).nonzero()}
             for row, sample in enumerate(samples):
                 if finite.get(row):
                     numbers, probs = answers[row]
-                    yield Prediction(str(sample), [labels[n] for n in numbers], probs)
+                    yield Prediction(
+                        str(sample), [labels[n] for n in numbers], probs, unsure=row in unsure
+                    )
                 else:
                     overflow = f"{sample}: the model's logits overflow on this image."
                     yield Prediction(str(sample), [], [], batch.errors.get(row, overflow))
 
+    def threshold(self, precision: float) -> float:
+        """The probability from which answers have this precision, with 95% confidence."""
+        if not 0 < precision < 1:
+            raise SattnError(f"--min-precision is a share such as 0.95, and not {precision:g}.")
+        if not self.task.calibration:
+            raise SattnError(
+                "This model has no checked answers to support a precision. Train it with "
+                "validation images, or leave out --min-precision."
+            )
+        return self.task.calibration.threshold_for(precision)
+
     def embed(self, images: AnyImages) -> np.ndarray:
         """(N, D) float32: what the model's head sees of each image."""
-        module, parts = self.module, []
-
-        def pre_logits(x: Tensor) -> Tensor:
-            return module.forward_head(module.forward_features(x), pre_logits=True)
-
-        run = getattr(module, "embed", pre_logits)
+        run, parts = partial(pre_logits, self.module), []
         for _, batch, features in self.outputs(samples_in(images), MARGIN, run):
             report_unreadable(list(batch.errors.values()))
             parts.append(features.flatten(1).numpy())

@@ -16,7 +16,9 @@ MISTAKES = 12
 THUMBNAIL_PX = 160
 
 
-def gather_results(classifier: Classifier, scored: Evaluation) -> ImageResults:
+def gather_results(
+    classifier: Classifier, scored: Evaluation, with_maps: bool = True
+) -> ImageResults:
     names, targets, guesses, probs, by_class = vars(scored.outcomes).values()
     wrong = ((guesses != targets) & (guesses >= 0)).nonzero()[:, 0]
     rows = wrong[probs[wrong].argsort(descending=True, stable=True)[:MISTAKES]]
@@ -27,7 +29,7 @@ def gather_results(classifier: Classifier, scored: Evaluation) -> ImageResults:
         images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
         with suppress(SattnError):  # A transformer has no such maps.
             inputs = preprocessing.normalize(images.to(classifier.device))
-            heat = classifier.maps(inputs).heat
+            heat = classifier.maps(inputs).heat if with_maps else heat
         if max(preprocessing.size) > THUMBNAIL_PX:
             images = resize(images, None, max_size=THUMBNAIL_PX)
         thumbnails = images.permute(0, 2, 3, 1)

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from timm_sattn.errors import SattnError, first_line
-from timm_sattn.inference.onnx_runtime import INPUT, OUTPUT, onnx_module
+from timm_sattn.extras import from_extra
+from timm_sattn.inference.onnx_runtime import INPUT, OUTPUT
 from timm_sattn.outputs import ONNX_MARK
 from timm_sattn.storage.model_config import ModelConfig
 
@@ -37,7 +38,7 @@ def _quiet() -> Iterator[None]:
 
 def write_onnx(model: nn.Module, config: ModelConfig, file: Path) -> None:
     """One file with a free batch size, and `config` in its metadata."""
-    onnx_module("onnxscript")
+    from_extra("onnx", "onnxscript")
     if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) >= MAX_BYTES:
         raise SattnError(
             f"This model has {size / 2**30:.1f} GiB of weights, and one ONNX file takes "
@@ -59,9 +60,9 @@ def write_onnx(model: nn.Module, config: ModelConfig, file: Path) -> None:
         raise SattnError(f"PyTorch cannot export this model ({first_line(error)}).") from error
     assert program is not None
     _name_global_pools(program.model.graph)
-    onnx_module("onnx_ir.passes.common").RemoveUnusedNodesPass()(program.model)
+    from_extra("onnx", "onnx_ir.passes.common").RemoveUnusedNodesPass()(program.model)
     # The exporter notes each node's stack trace, with the paths of this machine.
-    onnx_module("onnx_ir.passes.common").ClearMetadataAndDocStringPass()(program.model)
+    from_extra("onnx", "onnx_ir.passes.common").ClearMetadataAndDocStringPass()(program.model)
     program.model.metadata_props[ONNX_MARK] = json.dumps(config.as_dict())
     program.save(file, external_data=False)
 
@@ -92,9 +93,9 @@ def quantize(source: Path, file: Path, images: Tensor) -> None:
     A range is the mean of those of small batches, since the few largest activations would
     otherwise set it. Weights keep 7 bits, since 8 overflow on processors without VNNI.
     """
-    tools = onnx_module("onnxruntime.quantization")
+    tools = from_extra("onnx", "onnxruntime.quantization")
     # The stem and the first block cause over half of the error, and stay in float.
-    first = onnx_module("onnx").load(source).graph.node[:_FIRST_BLOCK_NODES]
+    first = from_extra("onnx", "onnx").load(source).graph.node[:_FIRST_BLOCK_NODES]
     end = next((at for at, node in enumerate(first) if node.op_type == "Add"), 0)
     with _quiet():
         tools.quantize_static(

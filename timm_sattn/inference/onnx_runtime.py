@@ -1,29 +1,19 @@
 """Runs an exported file. Its labels and preprocessing travel in its metadata."""
 
 import json
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from timm_sattn import hardware
 from timm_sattn.errors import SattnError, first_line
+from timm_sattn.extras import from_extra
 from timm_sattn.inference.classifier import Classifier
 from timm_sattn.outputs import ONNX_MARK
 from timm_sattn.storage.model_config import ModelConfig
 
 INPUT, OUTPUT = "images", "logits"
-
-
-def onnx_module(name: str) -> ModuleType:
-    try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        raise SattnError(
-            "ONNX needs the extra 'onnx': pip install onnx onnxruntime onnxscript."
-        ) from error
 
 
 def record_beside(file: Path) -> Path:
@@ -32,7 +22,7 @@ def record_beside(file: Path) -> Path:
 
 
 def open_onnx(file: Path) -> Classifier:
-    runtime = onnx_module("onnxruntime")
+    runtime = from_extra("onnx", "onnxruntime")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = min(hardware.cores(), torch.get_num_threads())
     # Idle threads that spin would take the cores from the decoding workers.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -16,6 +17,7 @@ from timm_sattn.inference.classifier import Classifier
 from timm_sattn.storage.seen import Seen
 from timm_sattn.tasks import Scores
 from timm_sattn.tasks.scores import interval_of
+from timm_sattn.tasks.sheet import Sheet
 from timm_sattn.tasks.task import Outcomes
 
 
@@ -25,6 +27,7 @@ class Evaluation:
 
     scores: Scores
     samples: Sequence[Sample]
+    logits: Sheet
     outcomes: Outcomes
     #: (N,) a number that related images share.
     groups: np.ndarray
@@ -60,40 +63,56 @@ def score_split(classifier: Classifier, seen: Seen, scan: Scan, name: str) -> Ev
         return None
     watched = sum(sample in sifted.watched for sample in kept)
     held_out = name == "all" and sum(left_out.values()) > len(kept)
-    scores, outcomes = _score(
-        classifier, kept, "val" if held_out or 2 * watched > len(kept) else name
-    )
-    groups = np.arange(len(kept)) if official else bundles(kept)
-    count, skipped = len(np.unique(groups)), scan.unreadable[source]
-    scores = replace(
-        scores,
-        interval=interval_of((outcomes.guesses == outcomes.targets).numpy(), groups),
-        groups=count if count < len(kept) else None,
+    name, skipped = "val" if held_out or 2 * watched > len(kept) else name, scan.unreadable[source]
+    return evaluation(
+        classifier,
+        kept,
+        logits_of(classifier, kept),
+        name,
         left_out=left_out | ({"unreadable": skipped} if skipped else {}),
         chose_checkpoint=watched,
-        official=official and scores.split == "test" and not skipped,
+        official=official and name == "test" and not skipped,
         learnt=learnt,
+        grouped=not official,
         may_include_training=seen.gaps == "unknown" or (seen.gaps == "public" and not official),
     )
-    return Evaluation(scores, kept, outcomes, groups)
 
 
-def _score(
-    classifier: Classifier, samples: Sequence[Sample], split: str
-) -> tuple[Scores, Outcomes]:
-    return classifier.task.score(*facts_of(classifier, samples), classifier.labels, split)
+def evaluation(
+    classifier: Classifier,
+    samples: Sequence[Sample],
+    logits: Sheet,
+    split: str,
+    grouped: bool = True,
+    **facts: Any,
+) -> Evaluation:
+    """`facts` are the fields of `Scores` that say what kind of score it is."""
+    targets = targets_of(classifier, samples)
+    scores, outcomes = classifier.task.score(logits, targets, classifier.labels, split)
+    groups = bundles(samples) if grouped else np.arange(len(samples))
+    count = len(np.unique(groups))
+    scores = replace(
+        scores,
+        interval=interval_of(outcomes.right, groups),
+        groups=count if count < len(samples) else None,
+        **facts,
+    )
+    return Evaluation(scores, samples, logits, outcomes, groups)
 
 
-def facts_of(classifier: Classifier, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
-    """What the task needs to know of the model's logits for labelled images, and their targets."""
+def targets_of(classifier: Classifier, samples: Sequence[Sample]) -> Tensor:
     task, labels = classifier.task, [sample.label for sample in samples]
     names = classifier.config.class_names
     by_name = {name for label in {*labels} for name in task.classes_in(label)} <= set(names)
-    targets = task.targets(labels, names if by_name else classifier.labels)
+    return task.targets(labels, names if by_name else classifier.labels)
+
+
+def logits_of(classifier: Classifier, samples: Sequence[Sample]) -> Sheet:
+    targets_of(classifier, samples)  # An unknown class is an error before the long pass.
 
     def batches() -> Iterator[Tensor]:
         for _, batch, logits in classifier.outputs(samples):
             report_unreadable(list(batch.errors.values()))
             yield logits
 
-    return task.gather(batches(), targets), targets
+    return Sheet(batches())

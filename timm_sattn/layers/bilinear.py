@@ -38,7 +38,8 @@ class MomentPool(nn.Module):
         super().__init__()
         self.project = nn.Conv2d(channels, width := min(width, channels), 1)
         rows, columns = torch.triu_indices(width, width)
-        self.register_buffer("upper", rows * width + columns, persistent=False)
+        # Stored with the weights, since `transformers` leaves any other buffer empty.
+        self.register_buffer("upper", rows * width + columns)
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):

@@ -1,6 +1,8 @@
 """What a model declares of itself through its parts, so that nothing is guessed from its name."""
 
-from torch import nn
+from typing import Any
+
+from torch import Tensor, nn
 
 from timm_sattn.models.families import family_in
 
@@ -17,3 +19,10 @@ def has_attention(model: nn.Module) -> bool:
         hasattr(module, "paper") or not isinstance(getattr(module, "se", None), nn.Identity | None)
         for module in model.modules()
     )
+
+
+def pre_logits(model: Any, images: Tensor) -> Tensor:
+    """What its head sees."""
+    if hasattr(model, "embed"):
+        return model.embed(images)
+    return model.forward_head(model.forward_features(images), pre_logits=True)

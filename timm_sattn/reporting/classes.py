@@ -1,7 +1,9 @@
 """A group's results class by class: accuracy, confusions and its worst mistakes."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from statistics import fmean
 
 import numpy as np
 from PIL import Image
@@ -9,6 +11,8 @@ from PIL import Image
 from timm_sattn.heatmaps import overlay
 from timm_sattn.reporting.comparison import Group
 from timm_sattn.reporting.grid import fit
+from timm_sattn.storage.image_results import ImageResults
+from timm_sattn.tasks.task import Outcomes
 
 #: With more classes than this, the matrix shows those with the most mistakes.
 MATRIX_CLASSES = 100
@@ -43,13 +47,25 @@ def class_accuracy(group: Group) -> dict[str, float]:
     return {labels[k]: 100 * right[k] / counts[k] for k in np.flatnonzero(counts)}
 
 
-def confusions(group: Group) -> Confusions:
-    labels = list(dict.fromkeys(name for one in group.results for name in one.names))
+def class_figures(group: Group) -> dict[str, list[float | None]]:
+    """The fields of each class's `ClassScores`, as means over the seeds. The lowest F1 is first."""
+    rows = defaultdict(list)
+    for scores in group.scores:
+        for name, one in scores.per_class.items():
+            rows[name].append(astuple(one))
+    return {
+        name: [None if None in column else fmean(column) for column in zip(*seeds, strict=True)]
+        for name, seeds in sorted(rows.items(), key=lambda item: item[1][0][3])
+    }
+
+
+def confusions(results: Sequence[ImageResults | Outcomes]) -> Confusions:
+    labels = list(dict.fromkeys(name for one in results for name in one.names))
     numbers, pairs = (
         {name: number for number, name in enumerate(labels)},
         Counter[tuple[int, int]](),
     )
-    for one in group.results:
+    for one in results:
         common = np.array([*(numbers[name] for name in one.names), -1])
         pairs.update(map(tuple, common[np.stack([one.targets, one.guesses], 1)].tolist()))
     totals, trouble = np.zeros(len(labels)), np.zeros(len(labels))

@@ -41,6 +41,10 @@ class Group:
             rows.append(right.numpy())
         return np.stack(rows)
 
+    def mean(self, key: str) -> float:
+        """Over the seeds that have this figure."""
+        return statistics.mean(v for one in self.scores if (v := getattr(one, key)) is not None)
+
     def against(self, baseline: "Group") -> Difference | None:
         """On the images that both were scored on, if those are most of either's."""
         mine, theirs = self.results[0], baseline.results[0]
@@ -102,7 +106,9 @@ class Comparison:
             **test,
             f"{title} %": spread([getattr(scores, key) for scores in group.scores]),
             "Parameters": f"{group.runs[0].parameters / 1e6:.1f} M",
-            "Training time": tqdm.format_interval(seconds),
+            "Training time": "unknown"
+            if group.runs[0].converted
+            else tqdm.format_interval(seconds),
         }
 
     def remarks(self) -> list[str]:
@@ -212,10 +218,14 @@ def _baseline(groups: Sequence[Group], name: str | None) -> Group:
 
 
 def _warnings(groups: Sequence[Group]) -> list[str]:
+    runs = [group.runs[0] for group in groups]
+    # One trainer's settings that the other lacks are no difference in the recipe.
+    shared = set.intersection(*({*_settings(run)} for run in runs))
+    mixed = len({run.converted for run in runs}) > 1
     keys = [
         key
-        for key in _differing([group.runs[0] for group in groups])
-        if key not in ("model", "sattn.gate")
+        for key in _differing(runs)
+        if key not in ("model", "sattn.gate") and (key in shared or not mixed)
     ]
     warnings = []
     if not all(group.runs[0].data.same_as(groups[0].runs[0].data) for group in groups):
@@ -226,7 +236,7 @@ def _warnings(groups: Sequence[Group]) -> list[str]:
         warnings.append(f"The recipes differ in {some(keys, 8)}, and not only the models.")
     if any(group.difference and group.scores[0].n != groups[0].scores[0].n for group in groups):
         warnings.append("A difference is measured on the images that both models were scored on.")
-    if any(group.scores[0].split != "test" for group in groups):
+    if any(group.scores[0].split not in ("test", "folds") for group in groups):
         warnings.append("There is no test split that is new to every model.")
     if any(group.difference and len(group.runs) + len(groups[0].runs) < 4 for group in groups):
         warnings.append("One seed does not show how training varies. Add --seeds 3 to 'train'.")

@@ -1,17 +1,22 @@
-"""A comparison as one HTML page that needs no other file and no network."""
+"""HTML pages that need no other file and no network."""
 
 import base64
 import io
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
 from timm_sattn.outputs import PAGE_MARK
 from timm_sattn.reporting import classes, curves
 from timm_sattn.reporting.comparison import Comparison
 
-_TEMPLATE = Path(__file__).with_name("page.html.jinja")
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+)
 
 
 def _data_url(content: bytes, kind: str) -> str:
@@ -24,6 +29,10 @@ def _jpeg_url(picture: Image.Image) -> str:
     return _data_url(content.getvalue(), "jpeg")
 
 
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(policy=PAGE_MARK, jpeg_url=_jpeg_url, **values)
+
+
 def render_page(comparison: Comparison) -> str:
     groups = comparison.groups
     accuracies = [classes.class_accuracy(group) for group in groups]
@@ -31,9 +40,8 @@ def render_page(comparison: Comparison) -> str:
     charts = {
         title: curves.curve_svg(groups, key) for key, title in curves.titles(groups[0]).items()
     }
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
-        policy=PAGE_MARK,
+    return render(
+        "page.html.jinja",
         comparison=comparison,
         groups=groups,
         charts={title: _data_url(svg, "svg+xml") for title, svg in charts.items() if svg},
@@ -42,5 +50,5 @@ def render_page(comparison: Comparison) -> str:
         style=curves.style,
         confusions=classes.confusions,
         mistakes=classes.mistakes,
-        jpeg_url=_jpeg_url,
+        class_figures=classes.class_figures,
     )

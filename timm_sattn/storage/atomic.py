@@ -69,3 +69,8 @@ def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor], **metadata: s
         mode = aside.stat().st_mode  # safetensors would make the file private to its owner.
         save_file(plain, aside, {"format": "pt", **metadata})
         aside.chmod(mode)
+
+
+def write_text(path: Path, text: str) -> None:
+    """As UTF-8. A file name that is none keeps its bytes."""
+    write_bytes(path, text.encode(errors="surrogateescape"))

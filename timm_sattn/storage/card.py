@@ -42,7 +42,7 @@ def render_card(config: ModelConfig, repo: str | None = None) -> str:
             metric_value=round(getattr(scores, key), 2),
         )
         for scores in record.scores
-        for key, (title, kind) in scores.FIGURES.items()
+        for key, (title, kind) in scores.figures.items()
     ]
     header = ModelCardData(
         library_name="timm",

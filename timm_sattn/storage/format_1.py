@@ -52,7 +52,8 @@ def upgrade_run(old: Mapping[str, Any]) -> dict[str, Any]:
 
 def in_effect(recipe: Mapping[str, Any]) -> dict[str, Any]:
     """With the keys that did not exist, as they were in effect."""
-    return {"crop_mode": "center", **recipe, "sattn": {"head": "random", **recipe.get("sattn", {})}}
+    extras = {"head": "random", "balance": "none", "calibrate": False}
+    return {"crop_mode": "center", **recipe, "sattn": extras | recipe.get("sattn", {})}
 
 
 def _scores(old: Mapping[str, Any], first_hand: bool) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shlex
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
@@ -20,7 +21,7 @@ from timm_sattn.versions import FORMAT, check_format
 RECORD, RECIPE, HISTORY, MODEL = "run.json", "recipe.yaml", "metrics.csv", "model"
 LAST, BEST = "last.safetensors", "best.safetensors"
 RESULTS, FACTORS = "predictions.safetensors", "factors.safetensors"
-REPORT = "report.html"
+REPORT, FOLDS = "report.html", "folds"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Run:
     kept_epoch: int | None = None
     #: On the test split, or else on the validation split, if there is either.
     scores: Scores | None = None
+    #: With `sattn.folds`: the score of all folds' answers together, and of each fold's.
+    cross_validated: Scores | None = None
+    folds: list[Scores] = field(default_factory=list)
     #: Whether the model is saved and scored.
     finished: bool = False
     task: str = SingleLabel().kind
@@ -52,10 +56,13 @@ class Run:
     attention: bool = False
     #: Digests of the local weights that it started from, if they were noted.
     start: list[str] | None = None
+    #: Whether timm's `train.py` trained it.
+    converted: bool = False
 
     @property
     def model(self) -> Path:
-        return self.folder / MODEL
+        """What `convert` writes is a run folder and its model in one."""
+        return self.folder if self.converted else self.folder / MODEL
 
     @property
     def title(self) -> str:
@@ -64,11 +71,12 @@ class Run:
         source, _, place = name.partition(":")
         name = "/".join(PurePath(place).parts[-2:]) if source == "local-dir" else name
         name = f"{name} + {gate}" if gate and self.attention else name
+        name += " (train.py)" * self.converted
         return f"{name} probe" if self.recipe["sattn"].get("probe") else name
 
     @property
     def seconds(self) -> float:
-        return sum(part["seconds"] for part in (self.probe, *self.history[-1:]) if part)
+        return sum(part.get("seconds", 0) for part in (self.probe, *self.history[-1:]) if part)
 
     @property
     def has_progress(self) -> bool:
@@ -98,8 +106,11 @@ def read_run(folder: Path) -> Run:
             record = format_1.upgrade_run(record)
         del record["format"]
         record["data"] = DataSummary(**record["data"])
-        if record["scores"]:
-            record["scores"] = TASKS[record["task"]].read_scores(record["scores"])
+        read = TASKS[record["task"]].read_scores
+        record |= {
+            key: read(record[key]) for key in ("scores", "cross_validated") if record.get(key)
+        }
+        record["folds"] = [*map(read, record.get("folds", ()))]
         return Run(folder, **record)
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise SattnError(
@@ -136,13 +147,19 @@ def refuse(folder: Path, why: str) -> SattnError:
 def run_to_resume(folder: Path, request: dict[str, Any]) -> Run | None:
     """The folder's run if it has these settings, and None if there is nothing in it to lose."""
     if not (folder / RECORD).exists():
-        names = (RECIPE, HISTORY, MODEL, LAST, BEST, RESULTS, FACTORS, "args.yaml")
+        names = (RECIPE, HISTORY, MODEL, LAST, BEST, RESULTS, FACTORS, FOLDS, "args.yaml")
         if taken := [name for name in names if (folder / name).exists()]:
             raise refuse(folder, f"files of something else ({some(taken)})")
         return None
     run = read_run(folder)
     if not run.has_progress:
         return None
-    if changed := differences(run, request):
+    changed, more = differences(run, request), request.get("epochs", 0) - len(run.history)
+    if changed == ["epochs"] and run.kept_epoch is not None and more > 0:
+        raise SattnError(
+            f"{folder} holds a run that finished after {len(run.history)} epochs. To go on from "
+            f"it, train with --model {shlex.quote(str(folder))} --epochs {more} and another --out."
+        )
+    if changed:
         raise refuse(folder, f"another run, which differs in {some(changed)}")
     return run

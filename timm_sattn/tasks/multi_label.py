@@ -10,8 +10,10 @@ from timm.task import ClassificationTask, MultiLabelClassificationTask
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from timm_sattn.tasks.by_class import ClassScores, ranking_scores
 from timm_sattn.tasks.labels import class_numbers, class_order, clean_label
 from timm_sattn.tasks.scores import Scores
+from timm_sattn.tasks.sheet import Sheet
 from timm_sattn.tasks.task import Outcomes, Task
 
 # Between the classes of one label. It is ASCII's unit separator, which no class name holds.
@@ -19,8 +21,6 @@ _BETWEEN = "\x1f"
 _THRESHOLDS = torch.linspace(0.02, 0.98, 49)
 #: With this many validation images, a class's own best threshold weighs as much as the common one.
 _ENOUGH = 20
-#: How many logits are worked on at a time.
-_CELLS = 1 << 22
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +30,11 @@ class MultiLabelScores(Scores):
         "macro_f1": ("Macro F1", "macro-f1"),
         "micro_f1": ("Micro F1", "micro-f1"),
         "top1": ("Exact match", "accuracy"),
+        "roc_auc": ("ROC AUC", "roc-auc"),
     }
 
-    #: The two means are over the classes that the scored images have.
+    #: The means are over the classes that the scored images have.
     map: float
-    macro_f1: float
     micro_f1: float
 
 
@@ -99,20 +99,18 @@ print([labels[int(n)] for n in (logits.sigmoid() >= thresholds).nonzero()])"""
     def _given(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() >= logits.new_tensor(self.thresholds)
 
-    def facts(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Average precision ranks all images for each class, so it needs every logit."""
-        return logits
+    def confidence(self, logits: Tensor) -> Tensor:
+        return logits.where(self._given(logits), -logits).sigmoid().prod(1).nan_to_num()
 
-    def _blocks(self, facts: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        rows = max(1, _CELLS // facts.shape[1])
-        for logits, part in zip(facts.split(rows), targets.split(rows), strict=True):
-            yield logits, self.shares(part, facts.shape[1]).bool()
+    def _blocks(self, sheet: Sheet, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        for rows, logits in sheet.rows():
+            yield logits, self.shares(targets[rows], sheet.width).bool()
 
-    def tuned(self, validate: Callable[[], tuple[Tensor, Tensor]]) -> Self:
+    def tuned(self, validate: Callable[[], Sheet], targets: Tensor) -> Self:
         """The thresholds with the best F1. A rare class leans on the best one for all classes."""
-        facts, targets = validate()
-        counts = torch.zeros(3, len(_THRESHOLDS), facts.shape[1])
-        for logits, truth in self._blocks(facts, targets):
+        sheet = validate()
+        counts = torch.zeros(3, len(_THRESHOLDS), sheet.width)
+        for logits, truth in self._blocks(sheet, targets):
             probs = logits.sigmoid()
             for row, threshold in enumerate(_THRESHOLDS):
                 counts[:, row] += _counts(probs >= threshold, truth)
@@ -126,8 +124,16 @@ print([labels[int(n)] for n in (logits.sigmoid() >= thresholds).nonzero()])"""
             update={"thresholds": tuple(round(t, 3) for t in thresholds.tolist())}
         )
 
+    def untuned(self) -> Self:
+        return type(self)()
+
     def score(
-        self, facts: Tensor, targets: Tensor, classes: Sequence[str], split: str
+        self,
+        logits: Sheet,
+        targets: Tensor,
+        classes: Sequence[str],
+        split: str,
+        ranked: bool = True,
     ) -> tuple[Scores, Outcomes]:
         counts, loss, sets, probs = torch.zeros(3, len(classes)).double(), 0.0, [], []
         numbers: dict[tuple[int, ...], int] = {}
@@ -136,34 +142,40 @@ print([labels[int(n)] for n in (logits.sigmoid() >= thresholds).nonzero()])"""
             keys = (tuple(np.flatnonzero(row).tolist()) for row in rows.numpy())
             return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
 
-        for logits, truth in self._blocks(facts, targets):
-            finite = logits.isfinite().all(1)
-            given = self._given(logits) & finite[:, None]
+        for block, truth in self._blocks(logits, targets):
+            finite = block.isfinite().all(1)
+            given = self._given(block) & finite[:, None]
             counts += _counts(given, truth)
-            losses = F.binary_cross_entropy_with_logits(logits, truth.float(), reduction="none")
+            losses = F.binary_cross_entropy_with_logits(block, truth.float(), reduction="none")
             loss += float(losses[finite].mean(1).double().sum())
             sets.append(torch.stack([numbered(truth), numbered(given).where(finite, -1)]))
-            probs.append(logits.where(given, -logits).sigmoid().prod(1).nan_to_num())
+            probs.append(self.confidence(block))
         truths, guesses = torch.cat(sets, 1)
-        present, f1 = counts[2].nonzero()[:, 0], 100 * _f1(counts)
+        figures = 100 * torch.stack([*(counts[0] / counts[1:].clamp(min=1)), _f1(counts)], 1)
+        per_class = {
+            classes[n]: ClassScores(
+                int(counts[2, n]),
+                *figures[n].tolist(),
+                **ranking_scores((targets == n).any(1).numpy(), column.numpy()),
+            )
+            for n, column in enumerate(logits.columns())
+            if counts[2, n]
+        }
         outcomes = Outcomes(
             [", ".join(classes[n] for n in key) or "(none)" for key in numbers],
             truths,
             guesses,
             torch.cat(probs),
-            {classes[n]: float(f1[n]) for n in present},
+            {name: one.f1 for name, one in per_class.items()},
         )
-        finite_count = int((guesses >= 0).sum())
+        shared = self._shared_scores(outcomes, targets, per_class)
+        finite_count = len(targets) - shared["non_finite"]
         return MultiLabelScores(
             split=split,
-            n=len(targets),
-            top1=100 * int((guesses == truths).sum()) / len(targets),
-            map=100 * _mean_average_precision(facts, targets, present),
-            macro_f1=float(f1[present].mean().nan_to_num()),
+            map=shared["average_precision"] or 0.0,
             micro_f1=100 * float(_f1(counts.sum(1))),
             loss=loss / finite_count if finite_count else float("nan"),
-            confused=outcomes.confused(),
-            non_finite=len(targets) - finite_count,
+            **shared,
         ), outcomes
 
 
@@ -174,14 +186,3 @@ def _counts(given: Tensor, truth: Tensor) -> Tensor:
 
 def _f1(counts: Tensor) -> Tensor:
     return 2 * counts[0] / (counts[1] + counts[2]).clamp(min=1)
-
-
-def _mean_average_precision(facts: Tensor, targets: Tensor, present: Tensor) -> float:
-    from sklearn.metrics import average_precision_score  # Slow to import, and `predict` needs none.
-
-    precisions = [
-        average_precision_score((targets == number).any(1), column)
-        for part in present.split(max(1, _CELLS // len(facts)))
-        for number, column in zip(part, facts[:, part].nan_to_num(-1e30).T, strict=True)
-    ]
-    return float(np.mean(precisions)) if precisions else 0.0

@@ -5,6 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from timm_sattn.tasks.by_class import ClassScores
+
 #: Why an image is left out of a score.
 REASONS = {
     "learnt": "that the model learnt from",
@@ -13,6 +15,9 @@ REASONS = {
     "unreadable": "unreadable",
 }
 _SPLITS = {"test": "Test", "val": "Validation", "train": "Training", "all": "Overall"}
+_SPLITS |= {"folds": "Cross-validated"}
+#: The figures that need each class's ranking of all images, which takes longer.
+RANKED = {"roc_auc", "average_precision", "map"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,17 @@ class Scores:
     top1: float
     interval: tuple[float, float] = (0, 100)
     loss: float
+    #: Means over `per_class`. These and the next three are missing from older runs.
+    macro_precision: float | None = None
+    macro_recall: float | None = None
+    macro_f1: float | None = None
+    roc_auc: float | None = None
+    average_precision: float | None = None
+    per_class: dict[str, ClassScores] = field(default_factory=dict)
+    #: The expected calibration error, under the class frequencies that the model assumes.
+    ece: float | None = None
+    #: For each threshold of probability: the share of answers that reach it, and their precision.
+    coverage: list[tuple[float, float, float]] = field(default_factory=list)
     #: The commonest mistakes, as (true label, predicted label, count).
     confused: list[tuple[str, str, int]]
     #: Images with a NaN or infinite logit. They count as wrong and stay out of `loss`.
@@ -49,9 +65,16 @@ class Scores:
     def title(self) -> str:
         return _SPLITS[self.split]
 
+    @property
+    def figures(self) -> dict[str, tuple[str, str]]:
+        """Those of `FIGURES` that it has."""
+        return {key: names for key, names in self.FIGURES.items() if getattr(self, key) is not None}
+
     def remarks(self) -> list[str]:
         """Sentences that must go wherever the figures go."""
         said = []
+        if self.split == "folds":
+            said.append("Each image was scored by a model of the same recipe that had not seen it.")
         if self.official:
             copies = f" Copies of training images in it: {self.learnt:,}."
             said.append("This is the official test split." + copies * bool(self.learnt))

@@ -1,16 +1,21 @@
 """Each image is of one class."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from statistics import fmean
+from typing import ClassVar, Self
 
 import torch
 from timm.task import ClassificationTask
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from timm_sattn.errors import some
+from timm_sattn.tasks.by_class import ClassScores, ranking_scores
 from timm_sattn.tasks.labels import class_numbers
 from timm_sattn.tasks.scores import Scores
+from timm_sattn.tasks.sheet import Sheet
 from timm_sattn.tasks.task import Outcomes, Task
 
 
@@ -20,6 +25,9 @@ class SingleLabelScores(Scores):
         "top1": ("Accuracy", "accuracy"),
         "mean_per_class": ("Mean per class", "balanced-accuracy"),
         "top5": ("Top-5", "top-5-accuracy"),
+        "macro_f1": ("Macro F1", "macro-f1"),
+        "roc_auc": ("ROC AUC", "roc-auc"),
+        "average_precision": ("Average precision", "average-precision"),
     }
 
     top5: float
@@ -32,6 +40,8 @@ class SingleLabel(Task):
 print(labels[int(probs.argmax())], float(probs.max()))"""
 
     kind: str = "single_label"
+    #: Each class's share that the probabilities assume. None is all alike.
+    frequencies: tuple[float, ...] | None = None
 
     def classes_in(self, label: str) -> Sequence[str]:
         return (label,)
@@ -46,6 +56,25 @@ print(labels[int(probs.argmax())], float(probs.max()))"""
     def balance(self, targets: Tensor) -> Tensor:
         weights = 1 / torch.bincount(targets)[targets]
         return weights / weights.mean()
+
+    def trained_on(self, targets: Tensor, classes: int, balanced: bool) -> Self:
+        shares = (torch.bincount(targets, minlength=classes).double() / len(targets)).tolist()
+        alike = balanced or not self.is_uneven(targets)
+        return self.model_copy(update={"frequencies": None if alike else tuple(shares)})
+
+    def weights(self, targets: Tensor) -> Tensor:
+        weights = self.balance(targets)
+        if self.frequencies:
+            weights *= torch.tensor(self.frequencies)[targets]
+        return weights / weights.mean()
+
+    def assumption(self, classes: Sequence[str]) -> str:
+        if not self.frequencies:
+            return "all classes are equally common"
+        shares = (
+            f"{name} {100 * f:.3g}%" for name, f in zip(classes, self.frequencies, strict=True)
+        )
+        return f"{super().assumption(classes)} ({some(shares, 20)})"
 
     def training_task(self, model: nn.Module, smoothing: float) -> ClassificationTask:
         criterion = nn.CrossEntropyLoss(label_smoothing=smoothing)
@@ -64,28 +93,55 @@ print(labels[int(probs.argmax())], float(probs.max()))"""
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
 
-    def facts(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """The guess, its probability, whether the class is among the best five, and the loss."""
-        guesses = logits.argmax(1).where(logits.isfinite().all(1), -1)
-        in_top5 = (logits.topk(min(5, logits.shape[1])).indices == targets[:, None]).any(1)
-        losses = F.cross_entropy(logits, targets, reduction="none")
-        probs = self.probabilities(logits).amax(1).nan_to_num()
-        return torch.stack([guesses, probs, in_top5 & (guesses >= 0), losses], 1)
+    def confidence(self, logits: Tensor) -> Tensor:
+        return self.probabilities(logits).amax(1).nan_to_num()
 
     def score(
-        self, facts: Tensor, targets: Tensor, classes: Sequence[str], split: str
+        self,
+        logits: Sheet,
+        targets: Tensor,
+        classes: Sequence[str],
+        split: str,
+        ranked: bool = True,
     ) -> tuple[Scores, Outcomes]:
-        guesses, probs, in_top5, losses = facts.double().T
-        outcomes = Outcomes(list(classes), targets, guesses.long(), probs.float())
-        finite, right, counts = guesses >= 0, guesses == targets, torch.bincount(targets)
-        recalls = (torch.bincount(targets, right.double()) / counts)[counts > 0]
+        facts = [self._facts(block, targets[rows]) for rows, block in logits.rows()]
+        guesses, probs, in_top5, losses, totals = map(torch.cat, zip(*facts, strict=True))
+        outcomes = Outcomes(list(classes), targets, guesses, probs)
+        rankings = {
+            number: ranking_scores((targets == number).numpy(), (column - totals).numpy())
+            for number, column in enumerate(logits.columns() if ranked else ())
+        }
+        per_class = {
+            classes[number]: ClassScores(n, precision, recall, f1, **rankings.get(number, {}))
+            for number, (n, precision, recall, f1) in _by_class(targets, guesses).items()
+        }
         return SingleLabelScores(
             split=split,
-            n=len(targets),
-            top1=100 * int(right.sum()) / len(targets),
             top5=100 * int(in_top5.sum()) / len(targets),
-            mean_per_class=100 * float(recalls.mean()),
-            loss=float(losses[finite].mean()),
-            confused=outcomes.confused(),
-            non_finite=int((~finite).sum()),
+            mean_per_class=fmean(one.recall for one in per_class.values() if one.n),
+            loss=float(losses[guesses >= 0].mean()),
+            **self._shared_scores(outcomes, targets, per_class),
         ), outcomes
+
+    def _facts(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        """The guess, its probability, whether the class is in the best five, the loss, log Z."""
+        guesses = logits.argmax(1).where(logits.isfinite().all(1), -1)
+        in_top5 = (logits.topk(min(5, logits.shape[1])).indices == targets[:, None]).any(1)
+        totals = logits.double().logsumexp(1)
+        losses = totals - logits.gather(1, targets[:, None])[:, 0]
+        return guesses, self.confidence(logits), in_top5 & (guesses >= 0), losses, totals
+
+
+def _by_class(targets: Tensor, guesses: Tensor) -> dict[int, tuple[int, float, float, float]]:
+    """Images, precision, recall and F1 of the classes that are true or guessed."""
+    from sklearn.metrics import precision_recall_fscore_support  # Slow to import.
+
+    numbers = torch.cat([targets, guesses[guesses >= 0]]).unique().tolist()
+    with warnings.catch_warnings(action="ignore"):  # It takes many small classes for a regression.
+        figures = precision_recall_fscore_support(
+            targets.numpy(), guesses.numpy(), labels=numbers, zero_division=0
+        )
+    return {
+        number: (int(n), 100 * float(precision), 100 * float(recall), 100 * float(f1))
+        for number, precision, recall, f1, n in zip(numbers, *figures, strict=True)
+    }

@@ -1,8 +1,7 @@
 """What every task owns: from labels to targets, and from logits to answers and scores."""
 
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,9 +11,13 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from timm.task import ClassificationTask
 from torch import Tensor, nn
 
+from timm_sattn.tasks.by_class import ClassScores, mean_of
+from timm_sattn.tasks.confidence import Calibration, calibration_error, coverage_curve
 from timm_sattn.tasks.scores import Scores
+from timm_sattn.tasks.sheet import Sheet
 
-_CELLS_IN_MEMORY = 1 << 25
+#: Classes are uneven if one has this many times the images of another.
+_UNEVEN = 1.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Outcomes:
     probs: Tensor
     #: A figure for each class, where `names` are not the classes.
     by_class: dict[str, float] | None = None
+
+    @property
+    def right(self) -> np.ndarray:
+        return (self.guesses == self.targets).numpy()
 
     def confused(self) -> list[tuple[str, str, int]]:
         wrong = (self.guesses != self.targets) & (self.guesses >= 0)
@@ -49,6 +56,7 @@ class Task(BaseModel):
     TRAIN_PY_TASK: ClassVar[str | None] = None
 
     kind: str = ""
+    calibration: Calibration | None = None
 
     def shown(self, label: str) -> str:
         return ", ".join(self.classes_in(label))
@@ -68,6 +76,22 @@ class Task(BaseModel):
     def balance(self, targets: Tensor) -> Tensor:
         """A weight for each image, with a mean of 1, under which all classes count alike."""
         return torch.ones(len(targets))
+
+    def is_uneven(self, targets: Tensor) -> bool:
+        weights = self.balance(targets)
+        return bool(weights.max() >= _UNEVEN * weights.min())
+
+    def trained_on(self, targets: Tensor, classes: int, balanced: bool) -> Self:
+        """With a note of the class frequencies that its probabilities then assume."""
+        return self
+
+    def weights(self, targets: Tensor) -> Tensor:
+        """A weight for each image, with a mean of 1, that brings about those frequencies."""
+        return torch.ones(len(targets))
+
+    def assumption(self, classes: Sequence[str]) -> str:
+        """Those frequencies, in words."""
+        return "classes are as common as in training"
 
     def training_task(self, model: nn.Module, smoothing: float) -> ClassificationTask:
         """timm's pair of a forward pass and its loss."""
@@ -92,37 +116,45 @@ class Task(BaseModel):
         """The classes that the model holds each image to have."""
         raise NotImplementedError
 
-    def tuned(self, validate: Callable[[], tuple[Tensor, Tensor]]) -> Self:
-        """With whatever it chooses on validation images, whose facts and targets it can ask for."""
+    def confidence(self, logits: Tensor) -> Tensor:
+        """The probability that each image's decisions are wholly right."""
+        raise NotImplementedError
+
+    def tuned(self, validate: Callable[[], Sheet], targets: Tensor) -> Self:
+        """With whatever it chooses on validation images, whose logits it can ask for."""
         return self
 
-    def facts(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """What `score` needs to know of a batch: (N, classes) -> (N, K), K as small as can be."""
-        raise NotImplementedError
-
-    def gather(self, batches: Iterable[Tensor], targets: Tensor) -> Tensor:
-        """The facts of all batches of logits. Many are kept in a temporary file."""
-        sheet, done = torch.empty(0), 0
-        for logits in batches:
-            facts = self.facts(logits.float(), targets[done:][: len(logits)])
-            if not done:
-                sheet = _sheet(len(targets), facts.shape[1])
-            sheet[done : done + len(facts)] = facts
-            done += len(facts)
-        return sheet
+    def untuned(self) -> Self:
+        return self
 
     def score(
-        self, facts: Tensor, targets: Tensor, classes: Sequence[str], split: str
+        self,
+        logits: Sheet,
+        targets: Tensor,
+        classes: Sequence[str],
+        split: str,
+        ranked: bool = True,
     ) -> tuple[Scores, Outcomes]:
+        """Unless `ranked`, it may leave out the figures of `scores.RANKED`."""
         raise NotImplementedError
+
+    def _shared_scores(
+        self, outcomes: Outcomes, targets: Tensor, per_class: dict[str, ClassScores]
+    ) -> dict[str, Any]:
+        """The fields of `Scores` that all tasks compute alike."""
+        probs, right, classes = outcomes.probs.double().numpy(), outcomes.right, per_class.values()
+        return {
+            "n": len(right),
+            "top1": 100 * int(right.sum()) / len(right),
+            "confused": outcomes.confused(),
+            "non_finite": int((outcomes.guesses < 0).sum()),
+            "per_class": per_class,
+            **{f"macro_{k}": mean_of(k, classes) or 0.0 for k in ("precision", "recall", "f1")},
+            **{key: mean_of(key, classes) for key in ("roc_auc", "average_precision")},
+            "ece": calibration_error(probs, right, self.weights(targets).double().numpy()),
+            "coverage": coverage_curve(probs, right),
+        }
 
     @classmethod
     def read_scores(cls, stored: Mapping[str, Any]) -> Scores:
         return TypeAdapter(cls.SCORES).validate_python(stored)
-
-
-def _sheet(rows: int, columns: int) -> Tensor:
-    if rows * columns <= _CELLS_IN_MEMORY:
-        return torch.empty(rows, columns)
-    with tempfile.TemporaryFile() as file:
-        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=(rows, columns)))

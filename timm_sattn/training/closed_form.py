@@ -77,7 +77,7 @@ class HeadFitter:
         self.groups = torch.from_numpy(bundles([images.samples[row] for row in self.rows])).long()
         if len(self.groups.unique()) < 2:
             self.groups = torch.arange(len(self.rows))
-        self._criterion = task.training_task(nn.Identity(), 1 / (len(self.rows) + 2)).criterion
+        self.criterion = task.training_task(nn.Identity(), 1 / (len(self.rows) + 2)).criterion
 
     def features(self, extract: Extract, form: Preprocessing) -> list[Block]:
         """One pass over the landmarks."""
@@ -117,7 +117,7 @@ class HeadFitter:
         # A class with one group has nothing left to learn from, and says nothing of the rest.
         firsts = torch.zeros(int(groups.max()) + 1, self.classes).index_add_(0, groups, shares)
         telling = shares @ ((firsts > 0).sum(0) < 2).float() == 0
-        path = ridge_path(_kernel(mix)[part, part], shares, weights, groups, strengths)
+        path = ridge_path(kernel_of(mix)[part, part], shares, weights, groups, strengths)
         fits = []
         for strength, (duals, intercept, answers) in zip(strengths, path, strict=True):
             answers = answers.float()
@@ -137,7 +137,7 @@ class HeadFitter:
         @torch.enable_grad()
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             point = torch.tensor(values, dtype=torch.float32, requires_grad=True)
-            value = self._criterion(point[0].exp() * (answers - point[1]), shares)
+            value = self.criterion(point[0].exp() * (answers - point[1]), shares)
             return value.item(), torch.autograd.grad(value, point)[0].double().numpy()
 
         best = minimize(loss, [2.0, 0.5], jac=True, bounds=[(0, 5), (-1, 2)], tol=1e-4)
@@ -159,20 +159,32 @@ class HeadFitter:
     def _with_others(
         self, fit: Fit, extract: Extract, form: Preprocessing
     ) -> tuple[Tensor, Tensor]:
-        kernel, targets = _kernel(fit.mix), self.images.targets.cpu()
+        kernel, targets = kernel_of(fit.mix), self.images.targets.cpu()
         ridge, weights = LandmarkRidge(kernel, self.classes), self.task.balance(targets)
         ridge.add(kernel, self.shares, weights[self.rows])
-        done, batches = 0, self._pass(extract, form, self.others)
-        while group := list(islice(batches, 8)):  # The landmarks' features are read once for all.
-            pairs = zip(fit.mix, map(torch.cat, zip(*group, strict=True)), strict=True)
-            similarities = torch.stack(
-                [share * b.scale * ((x - b.mean) @ b.features.T) for (b, share), x in pairs]
-            ).sum(0)
-            rows = self.others[done : done + len(similarities)]
-            ridge.add(similarities, self.task.shares(targets[rows], self.classes), weights[rows])
-            done += len(rows)
+        for rows, blocks in self.stream(extract, form):
+            shares = self.task.shares(targets[rows], self.classes)
+            ridge.add(similarities(fit.mix, blocks), shares, weights[rows])
         return ridge.solve(fit.strength)
 
+    def stream(
+        self, extract: Extract, form: Preprocessing
+    ) -> Iterator[tuple[Tensor, list[Tensor]]]:
+        """The other images' rows and features, in parts that repay reading the landmarks'."""
+        done, batches = 0, self._pass(extract, form, self.others)
+        while group := list(islice(batches, 8)):
+            blocks = [*map(torch.cat, zip(*group, strict=True))]
+            yield self.others[done : done + len(blocks[0])], blocks
+            done += len(blocks[0])
 
-def _kernel(mix: Mix) -> Tensor:
+
+def similarities(mix: Mix, blocks: Sequence[Tensor]) -> Tensor:
+    """The kernel between other images and the landmarks."""
+    pairs = zip(mix, blocks, strict=True)
+    return torch.stack(
+        [share * b.scale * ((x - b.mean) @ b.features.T) for (b, share), x in pairs]
+    ).sum(0)
+
+
+def kernel_of(mix: Mix) -> Tensor:
     return torch.stack([share * block.kernel for block, share in mix]).sum(0)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from timm_sattn import hardware
-from timm_sattn.data.images import ImageError, read_image
+from timm_sattn.data.images import ImageError, size_of
 from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError
 from timm_sattn.models.families import Family, family_in
@@ -19,18 +19,19 @@ from timm_sattn.training.optimisers import follows_gradient
 from timm_sattn.training.recipe import FullRecipe, Recipe
 
 _TINY = 64
-_PROBES = 24
+_PROBES = 3000
 _FROM_SCRATCH = 2e-3
+_OTHER_METRICS = ("macro_precision", "macro_recall", "average_precision", "loss")
 # Pixels to train on, past which a GPU repays the minute or two that compiling takes.
 _LONG_RUN = 5e10
 
 
 def probe_sizes(samples: Sequence[Sample]) -> np.ndarray:
-    """Height and width of a few images from all over the list, (N, 2). Large ones come reduced."""
+    """Heights and widths, (N, 2). Of so many images that their order makes no difference."""
     sizes = []
     for sample in samples[:: math.ceil(len(samples) / _PROBES)]:
         with suppress(ImageError):  # The full scan reports it.
-            sizes.append(read_image(sample, at_least=(1024, 1024)).size[::-1])
+            sizes.append(size_of(sample))
     return np.array(sizes or [(_TINY, _TINY)])
 
 
@@ -44,7 +45,7 @@ def complete(
 ) -> FullRecipe:
     """`recipe` with nothing left open. `count` is the number of training images."""
     cfg: Mapping[str, Any] = model.pretrained_cfg  # type: ignore[assignment]
-    metrics = [*task.SCORES.FIGURES, "loss"]
+    metrics = [*dict.fromkeys([*task.SCORES.FIGURES, *_OTHER_METRICS])]
     if recipe.eval_metric not in (None, *metrics):
         raise SattnError(f"eval_metric is {recipe.eval_metric!r}. Use {', '.join(metrics)}.")
     gpu = device.type != "cpu"

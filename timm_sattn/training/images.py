@@ -77,6 +77,9 @@ class ImagePool:
             self.scan.whole(None if cache is None else Keep(count, form, store))
         return replace(preprocessing, reading=self.scan.reading)
 
+    def release(self) -> None:
+        self._form = self._cache = self._val = None
+
     def training(self, split: Dataset) -> Images:
         """After `read`, in the form that leaves room for crops."""
         assert self._form

@@ -16,6 +16,9 @@ from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.errors import SattnError
 from timm_sattn.storage.run_folder import Run
+from timm_sattn.tasks.scores import RANKED, Scores
+from timm_sattn.tasks.sheet import Sheet
+from timm_sattn.tasks.task import Outcomes
 from timm_sattn.training.augment import Augment
 from timm_sattn.training.checkpoints import Checkpoints, Position
 from timm_sattn.training.images import ImagePool
@@ -49,7 +52,13 @@ class Trainer:
         teacher = None
         if name := recipe.kd_model_name:
             teacher = Teacher(name, preprocessing, self.classes, self.task, processes.device)
-        self.stepper = Stepper(model, recipe, self.task, processes, teacher)
+        targets, balance = self.train.targets, recipe.sattn.balance
+        in_loss = balance in ("logits", "weights")
+        frequencies = torch.bincount(targets) / len(targets) if in_loss else None
+        self._draws = (
+            self.task.balance(targets.cpu()).double().numpy() if balance == "sampling" else None
+        )
+        self.stepper = Stepper(model, recipe, self.task, processes, teacher, frequencies)
         self.scheduler, _ = create_scheduler_v2(
             self.stepper.optimizer,
             recipe.sched,
@@ -82,8 +91,6 @@ class Trainer:
             note(f"Stopped early: no better validation {self.recipe.eval_metric} for a while.")
         best = self.checkpoints.best
         self.model.load_state_dict(best.state or self.stepper.kept.state_dict())
-        if len(self.val):
-            self.task = self.task.tuned(lambda: self._facts(self.model))
         return history, best.epoch or len(history)
 
     def _merit(self, row: dict[str, float]) -> float:
@@ -109,7 +116,7 @@ class Trainer:
             for module in self.model.modules():
                 if isinstance(module, nn.BatchNorm2d):
                     module.eval()
-        for images, targets in self.train.batches(plan.rows(epoch)[done:]):
+        for images, targets in self.train.batches(plan.rows(epoch, self._draws)[done:]):
             random_seed(plan.step_seed(position.step))
             if self.scheduler:
                 self.scheduler.step_update(position.step)
@@ -159,6 +166,8 @@ class Trainer:
             text += (
                 f", val loss {row['val_loss']:.3f}, val {title.lower()} {row[f'val_{key}']:.2f}%"
             )
+            if (metric := self.recipe.eval_metric) not in (key, "loss"):
+                text += f", val {metric} {row[f'val_{metric}']:.2f}%"
             if self.recipe.sattn.keep == "best":
                 self.checkpoints.offer(len(position.history) + 1, self._merit(row))
         self._tick()
@@ -168,17 +177,21 @@ class Trainer:
 
     def right(self) -> np.ndarray:
         """Which validation images the model gets right, as it stands."""
-        _, outcomes = self.task.score(*self._facts(self.model), self.classes, "val")
-        return (outcomes.guesses == outcomes.targets).numpy()
+        return self._score(self.model, ranked=False)[1].right
+
+    def _score(self, model: nn.Module, ranked: bool) -> tuple[Scores, Outcomes]:
+        targets = self.val.targets.cpu()
+        return self.task.score(self.logits(model), targets, self.classes, "val", ranked)
 
     def _validate(self) -> dict[str, float]:
-        scores, _ = self.task.score(*self._facts(self.stepper.kept), self.classes, "val")
+        scores, _ = self._score(self.stepper.kept, self.recipe.eval_metric in RANKED)
         keys = ("loss", next(iter(scores.FIGURES)), self.recipe.eval_metric)
-        return {"val_images": scores.n} | {f"val_{key}": getattr(scores, key) for key in keys}
+        figures = {key: getattr(scores, key) for key in keys}  # One class alone has no ROC AUC.
+        return {"val_images": scores.n} | {f"val_{k}": value or 0.0 for k, value in figures.items()}
 
     @torch.no_grad()
-    def _facts(self, model: nn.Module) -> tuple[Tensor, Tensor]:
-        """Of the validation images, with their targets. Each is run by one of the processes."""
+    def logits(self, model: nn.Module) -> Sheet:
+        """Of the validation images. Each is run by one of the processes."""
         model.eval()
         rows = torch.arange(len(self.val)).tensor_split(self.processes.count)[self.processes.rank]
 
@@ -188,6 +201,5 @@ class Trainer:
                     logits = model(self.preprocessing.normalize(images))
                 yield logits
 
-        parts = [self.task.gather(batches(), self.val.targets[rows])] if len(rows) else []
-        parts = self.processes.gather(parts)
-        return torch.cat(parts) if parts[1:] else parts[0], self.val.targets.cpu()
+        own = (logits.cpu() for logits in (batches() if len(rows) else ()))
+        return Sheet(self.processes.gather(list(own)) if self.processes.count > 1 else own)

@@ -20,9 +20,13 @@ class Objective(nn.Module):
         task: Task,
         recipe: Recipe,
         teacher: Callable[[Tensor], Tensor] | None,
+        frequencies: Tensor | None = None,
     ) -> None:
+        """`frequencies` are the classes' shares of the training images, to be evened out."""
         super().__init__()
-        self.plain = task.training_task(model, recipe.smoothing)
+        self.frequencies, self.smoothing = frequencies, recipe.smoothing
+        self.adjusts = frequencies is not None and recipe.sattn.balance == "logits"
+        self.plain = task.training_task(model, 0 if self.adjusts else recipe.smoothing)
         self.own_loss = getattr(model, "training_loss", None)
         self.divergence, self.teacher = task.divergence, teacher
         self.temperature = recipe.kd_temperature or _TEMPERATURE
@@ -32,16 +36,23 @@ class Objective(nn.Module):
         self.teacher_weight = taught if taught is not None else 1.0 if own is None else 1 - own
 
     def forward(self, images: Tensor, shares: Tensor) -> Tensor:
-        if not (self.teacher or self.own_loss):
-            return self.plain(images, shares)["loss"]
-        criterion = self._taught(self.teacher(images)) if self.teacher else self.plain.criterion
+        criterion = self._taught(self.teacher(images)) if self.teacher else self._balanced
         if self.own_loss:
             return self.own_loss(images, shares, criterion)
         return criterion(self.plain.trainable_module(images), shares)
 
+    def _balanced(self, logits: Tensor, shares: Tensor) -> Tensor:
+        frequencies = self.frequencies
+        if frequencies is None or logits.shape[1] != len(frequencies):  # Or a coarser label.
+            return self.plain.criterion(logits, shares)
+        if self.adjusts:  # Menon et al. 2021. The frequencies go in here, so they are not learnt.
+            smoothed = shares.lerp(frequencies, self.smoothing)
+            return self.plain.criterion(logits.float() + frequencies.log(), smoothed)
+        return self.plain.criterion(logits, shares / (len(frequencies) * frequencies))
+
     def _taught(self, teachers: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         def criterion(logits: Tensor, shares: Tensor) -> Tensor:
-            loss, heat = self.task_weight * self.plain.criterion(logits, shares), self.temperature
+            loss, heat = self.task_weight * self._balanced(logits, shares), self.temperature
             if logits.shape != teachers.shape:  # A model's parts, or its coarser labels.
                 return loss
             gap = self.divergence(logits.float() / heat, teachers / heat)

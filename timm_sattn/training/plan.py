@@ -41,9 +41,17 @@ class Plan:
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
-    def rows(self, epoch: int) -> tuple[Tensor, ...]:
-        """This process's batches. Every image comes up, and repeats fill the last batch."""
-        order = np.random.default_rng([self.seed, epoch]).permutation(self.images)
+    def rows(self, epoch: int, weights: np.ndarray | None = None) -> tuple[Tensor, ...]:
+        """This process's batches. Repeats fill the last one.
+
+        Every image comes up once or, with `weights` whose mean is 1, about that often.
+        """
+        chance = np.random.default_rng([self.seed, epoch])
+        order = chance.permutation(self.images)
+        if weights is not None:
+            steps = np.arange(self.images) + chance.random()
+            drawn = np.searchsorted(weights[order].cumsum(), steps).clip(max=self.images - 1)
+            order = chance.permutation(order[drawn])
         order = np.resize(order, (self.steps_per_epoch, self.processes, self.batch_size))
         return torch.from_numpy(order[:, self.rank]).unbind()
 

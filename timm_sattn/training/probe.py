@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from timm_sattn.console import note
 from timm_sattn.data.preprocessing import Preprocessing
@@ -17,6 +16,8 @@ from timm_sattn.errors import SattnError
 from timm_sattn.models.fine_grained.probe import BilinearProbe
 from timm_sattn.models.folding import folded
 from timm_sattn.storage.model_folder import load_model
+from timm_sattn.tasks.sheet import Sheet
+from timm_sattn.training.calibrating import Answers
 from timm_sattn.training.closed_form import LANDMARKS, Block, Fit, HeadFitter, Mix
 from timm_sattn.training.defaults import shaped
 from timm_sattn.training.recipe import SECOND_BACKBONE, Recipe
@@ -76,9 +77,8 @@ class Probed:
     preprocessing: Preprocessing
     #: The model's arguments that the search has added.
     args: dict[str, Any]
-    #: The landmarks' logits, each with its group left out, and their targets.
-    left_out: Tensor
-    targets: Tensor
+    #: The landmarks' logits, each with its group left out.
+    left_out: Answers
 
 
 def fit_probe(
@@ -90,16 +90,16 @@ def fit_probe(
 ) -> Probed:
     """Leaves `model` with the pools and the head that were chosen."""
     forms = [replace(form, input_size=(form.input_size[0], *size)) for size in search.sizes]
-    fast = _fast(model, fitter, forms[0], 0, dtype)
-    best, form = _best_mix(fitter, fitter.features(partial(fast.blocks, 0), forms[0])), forms[0]
+    fast = fast_copy(model, fitter, forms[0], 0, dtype)
+    best, form = best_mix(fitter, fitter.features(partial(fast.blocks, 0), forms[0])), forms[0]
     for larger in forms[1:]:
-        fit = _best_mix(fitter, fitter.features(partial(fast.blocks, 0), larger))
+        fit = best_mix(fitter, fitter.features(partial(fast.blocks, 0), larger))
         best, form = (fit, larger) if fit.loss < (1 - _WORTH) * best.loss else (best, form)
     counts, args = [len(best.mix) - 1], {}
     if search.second and (second := _second_backbone(form, search.second)):
         model.add_backbone(second[0], search.second)
-        extract = partial(_fast(model, fitter, form, 1, dtype).blocks, 1)
-        own = _best_mix(fitter, fitter.features(extract, form))
+        extract = partial(fast_copy(model, fitter, form, 1, dtype).blocks, 1)
+        own = best_mix(fitter, fitter.features(extract, form))
         both = fitter.fit([(block, share / 2) for block, share in (*best.mix, *own.mix)], _CHOOSERS)
         if both.loss < best.loss:
             best, counts, args = both, [*counts, len(own.mix) - 1], {"second_backbone": second[1]}
@@ -107,10 +107,11 @@ def fit_probe(
     model.keep(counts)
     fast.keep(counts[:1])
     fitter.write(best, model.heads[0], (partial(fast.blocks, 0), form))
-    return Probed(form, args, best.left_out, fitter.targets)
+    answers = Answers(Sheet([best.left_out]), fitter.targets, fitter.groups.numpy(), "left_out")
+    return Probed(form, args, answers)
 
 
-def _fast(
+def fast_copy(
     model: BilinearProbe, fitter: HeadFitter, form: Preprocessing, number: int, dtype: torch.dtype
 ) -> Any:
     """A folded copy in low precision, once that backbone's pools have adapted to the images."""
@@ -124,7 +125,7 @@ def _fast(
     return fast
 
 
-def _best_mix(fitter: HeadFitter, blocks: Sequence[Block]) -> Fit:
+def best_mix(fitter: HeadFitter, blocks: Sequence[Block]) -> Fit:
     shares = dict.fromkeys(mix[: len(blocks)] for mix in _MIXES)
     mixes: list[Mix] = [
         [(b, s / sum(mix)) for b, s in zip(blocks, mix, strict=False)] for mix in shares

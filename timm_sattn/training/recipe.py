@@ -20,7 +20,7 @@ from timm_sattn.layers import GATES
 from timm_sattn.training.optimisers import optimiser_names
 from timm_sattn.training.policies import policy_of
 
-MAX_SIDE = 4096
+MAX_SIDE, MAX_FOLDS = 4096, 100
 NO_GATE = "none"
 #: What a probe stands on if no model is named, and what it may add to that.
 PROBE_BACKBONE, SECOND_BACKBONE = "convnext_tiny.fb_in22k", "vit_small_patch14_dinov2.lvd142m"
@@ -62,6 +62,13 @@ class Extras(_Settings):
     probe: Literal["only", "first"] | None = None
     second_backbone: bool | None = None
     minutes: Positive | None = None
+    balance: Literal["logits", "weights", "sampling", "none"] | None = None
+    calibrate: bool | None = None
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
+
+    @property
+    def balanced(self) -> bool:
+        return self.balance not in (None, "none")
 
     @field_validator("gate")
     @classmethod

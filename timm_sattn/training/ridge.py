@@ -58,9 +58,14 @@ class LandmarkRidge:
         self.gram.addmm_(weighted, rows)
         self.moments.addmm_(weighted, targets.double())
 
-    def solve(self, strength: float) -> tuple[Tensor, Tensor]:
-        """The duals and the intercept."""
-        system = self.gram.clone()
+    def solve(
+        self, strength: float, others: Sequence["LandmarkRidge"] = (), usable: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The duals and the intercept, from its images and the `others`', on `usable` landmarks."""
+        system = sum((other.gram for other in others), self.gram.clone())
+        moments = sum((other.moments for other in others), self.moments)
         system[:-1, :-1] += strength * (self.kernel + 1e-4 * torch.eye(len(self.kernel)))
-        solution = torch.linalg.solve(system, self.moments)
+        kept = slice(None) if usable is None else torch.cat([usable, usable.new_ones(1)])
+        solution = torch.zeros_like(moments)
+        solution[kept] = torch.linalg.solve(system[kept][:, kept], moments[kept])
         return solution[:-1], solution[-1]

@@ -1,12 +1,14 @@
 """The model that a run starts from."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import timm
+import torch
 from timm.models import group_parameters
 from timm.utils import random_seed
-from torch import nn
+from torch import Tensor, nn
 
 from timm_sattn.console import note
 from timm_sattn.data.dataset import Dataset
@@ -31,6 +33,10 @@ class Start:
     args: dict[str, Any]
     #: Whether its head knows nothing yet.
     new_head: bool
+    #: The classes that are new to a head which knows others.
+    new_classes: Sequence[int] = ()
+    #: What it was fine-tuned at, if it was.
+    input_size: tuple[int, int, int] | None = None
 
 
 def load_start(recipe: Recipe, dataset: Dataset) -> Start:
@@ -54,7 +60,11 @@ def load_start(recipe: Recipe, dataset: Dataset) -> Start:
     model, config = load()
     size = recipe.input_size[1:] if recipe.input_size else (recipe.img_size, recipe.img_size)
     cfg = config.pretrained_cfg
-    if recipe.sattn.probe and not size[0] and max(cfg["input_size"]) > 256:
+    if (
+        recipe.sattn.probe
+        and not (size[0] or config.timm_sattn.data)
+        and max(cfg["input_size"]) > 256
+    ):
         size = (224, 224)
     if cfg.get("fixed_input_size") and size[0] and size != tuple(cfg["input_size"][1:]):
         args["img_size"] = list(size)
@@ -64,14 +74,19 @@ def load_start(recipe: Recipe, dataset: Dataset) -> Start:
         recipe.pretrained and config.num_classes and not getattr(model, "untrained_heads", False)
     )
     new_head = not known or labels not in (config.labels, config.class_names)
+    tuned = bool(recipe.pretrained and config.timm_sattn.data)
+    old, places = dict(model.named_parameters()), _places(config, labels) if tuned else {}
     if new_head:
-        if recipe.pretrained and config.timm_sattn.data:
-            note(f"Replaced the {model.num_classes}-class head and its labels: {len(labels)} now.")
         model.reset_classifier(len(labels))
     if hasattr(model, "set_levels"):
         args["levels"] = _levels(dataset)
         if args["levels"] != model.levels:
             model.set_levels(args["levels"])
+    if new_head and places:
+        _keep_rows(model, old, places, config.num_classes)
+        note(f"Kept the head's rows for {len(places):,} of the {len(labels):,} classes.")
+    elif new_head and tuned:
+        note(f"Replaced the {config.num_classes}-class head and its labels: {len(labels)} now.")
     if recipe.grad_checkpointing:
         model.set_grad_checkpointing()
     args = config.model_args | args
@@ -83,7 +98,33 @@ def load_start(recipe: Recipe, dataset: Dataset) -> Start:
     if recipe.sattn.probe and not isinstance(model, BilinearProbe):
         model, args = _as_probe(model, args, len(labels))
     _freeze(with_rank(model, recipe.model_kwargs.get("rank")), recipe)
-    return Start(model, args, new_head)
+    new_classes = [number for number in range(len(labels)) if places and number not in places]
+    own_size = (args.get("in_chans", 3), *cfg["input_size"][1:]) if tuned else None
+    return Start(model, args, new_head and not places, new_classes, own_size)
+
+
+def _places(config: ModelConfig, labels: Sequence[str]) -> dict[int, int]:
+    """The model's number for each of the data's classes that it knows."""
+    numbers = {
+        name: n for names in (config.labels, config.class_names) for n, name in enumerate(names)
+    }
+    return {number: numbers[name] for number, name in enumerate(labels) if name in numbers}
+
+
+@torch.no_grad()
+def _keep_rows(
+    model: Any, old: Mapping[str, Tensor], places: Mapping[int, int], count: int
+) -> None:
+    """Fill a new head from the old one. A new class starts as the mean of the old ones."""
+    for name, new in model.named_parameters():
+        before = old.get(name, new)
+        if before is not new and (len(new), *before.shape) == (
+            model.num_classes,
+            count,
+            *new.shape[1:],
+        ):
+            new.copy_(before.mean(0))
+            new[list(places)] = before[list(places.values())]
 
 
 def _as_probe(network: Any, args: dict[str, Any], classes: int) -> tuple[nn.Module, dict[str, Any]]:

@@ -51,6 +51,7 @@ class Stepper:
         task: Task,
         processes: Processes,
         teacher: Callable[[Tensor], Tensor] | None = None,
+        frequencies: Tensor | None = None,
     ) -> None:
         self.recipe, self.device = recipe, processes.device
         self.layout = torch.channels_last if recipe.channels_last else torch.contiguous_format
@@ -80,7 +81,7 @@ class Stepper:
             else None
         )
         self.parts = recipe.grad_accum_steps or 1
-        objective: nn.Module = Objective(model, task, recipe, teacher)
+        objective: nn.Module = Objective(model, task, recipe, teacher, frequencies)
         if processes.count > 1:
             objective = DistributedDataParallel(objective)
         self.objective: Callable[[Tensor, Tensor], Tensor] = (

@@ -1,12 +1,14 @@
 """Whether a run probes, fine-tunes or does both, where its settings leave that open."""
 
 from timm_sattn.data.dataset import Dataset
+from timm_sattn.training.closed_form import LANDMARKS
 from timm_sattn.training.head_start import takes_fitted_head
 from timm_sattn.training.recipe import PROBE_BACKBONE, Recipe
 from timm_sattn.training.start import Start
 
 #: Fewer training images cannot show that fine-tuning beats a probe, or bear a high learning rate.
 MANY = 2000
+BALANCE = "logits"
 # Settings that mean as much to a probe as to fine-tuning.
 _NEUTRAL = {"model", "seed", "img_size", "input_size", "crop_pct", "crop_mode", "interpolation"}
 _NEUTRAL |= {"amp", "amp_dtype", "sattn"}
@@ -40,6 +42,27 @@ def settled(recipe: Recipe, start: Start, dataset: Dataset) -> Recipe:
     if extras.probe == "first" and not asked_to_train and len(dataset.train) < MANY:
         update["probe"] = "only"
     # A probe chooses by leave-one-out, so with a test split it needs no hold-out.
-    if update.get("probe", extras.probe) == "only" and dataset.test and not dataset.val:
+    only = update.get("probe", extras.probe) == "only"
+    scored = dataset.test or extras.folds
+    if only and scored and not dataset.val and len(dataset.train) <= LANDMARKS:
         update["train_on_val"] = True
-    return recipe.model_copy(update={"sattn": extras.model_copy(update=update)})
+    update["calibrate"] = extras.calibrate is not False
+    recipe = recipe.model_copy(update={"sattn": extras.model_copy(update=update)})
+    if start.input_size and not (recipe.input_size or recipe.img_size):
+        recipe = recipe.model_copy(update={"input_size": start.input_size})
+    return recipe if only else _balanced(recipe, dataset)
+
+
+def _balanced(recipe: Recipe, dataset: Dataset) -> Recipe:
+    """On uneven classes, all count alike: in the loss, and in choosing the epoch."""
+    task, extras = dataset.task, recipe.sattn
+    uneven = task.is_uneven(task.targets([s.label for s in dataset.train], dataset.classes))
+    if not uneven or extras.balance == "none":
+        return recipe.model_copy(update={"sattn": extras.model_copy(update={"balance": "none"})})
+    update = {
+        "sattn": extras.model_copy(update={"balance": extras.balance or BALANCE}),
+        "eval_metric": recipe.eval_metric or "mean_per_class",
+        # Smoothing would blur common and rare classes by unlike amounts.
+        "smoothing": recipe.given().get("smoothing", 0.0),
+    }
+    return recipe.model_copy(update=update)

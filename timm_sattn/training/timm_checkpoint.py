@@ -1,6 +1,8 @@
 """Reads a checkpoint of timm's `train.py`."""
 
 import argparse
+import csv
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,9 @@ class TimmCheckpoint:
     #: Whether `state` is the moving average, which is what `train.py` ranks checkpoints by.
     ema: bool
     args: dict[str, Any]
+    #: Counted from 1, as in `history`, which is what the run's `summary.csv` holds.
+    epoch: int
+    history: list[dict[str, float]]
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -47,4 +52,16 @@ def read_timm_checkpoint(file: Path) -> TimmCheckpoint:
         ) from error
     if not finite:
         raise SattnError(f"{file} holds NaN or infinite weights. Train again with a lower --lr.")
-    return TimmCheckpoint(state, ema, args)
+    history = _history(file.with_name("summary.csv"))
+    return TimmCheckpoint(state, ema, args, saved.get("epoch", 0) + 1, history)
+
+
+def _history(file: Path) -> list[dict[str, float]]:
+    """A resumed run repeats the header and some epochs. The curves can do without the file."""
+    rows = {}
+    with suppress(OSError, ValueError, TypeError, KeyError, csv.Error):
+        for row in csv.DictReader(file.read_text(encoding="utf-8").splitlines()):
+            if row["epoch"] != "epoch":
+                figures = {k.replace("eval_", "val_"): float(v) for k, v in row.items()}
+                rows[figures["epoch"]] = figures | {"epoch": int(row["epoch"]) + 1}
+    return [rows[epoch] for epoch in sorted(rows)]

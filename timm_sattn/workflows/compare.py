@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from timm_sattn.errors import SattnError
-from timm_sattn.outputs import PAGE_MARK, require_replaceable
+from timm_sattn.outputs import PAGE_MARK, output_file
 from timm_sattn.reporting.comparison import Comparison, compare_runs
 from timm_sattn.reporting.page import render_page
 from timm_sattn.storage.atomic import write_bytes
+from timm_sattn.storage.model_folder import CONFIG
 from timm_sattn.storage.run_folder import MODEL, RECORD, Run, read_run, runs_below
 
 
@@ -18,11 +19,7 @@ def compare(
     baseline: str | None = None,
 ) -> Comparison:
     """Compare run folders, or the runs below a folder. With `out`, also write the page."""
-    page = None if out is None else Path(out).expanduser()
-    if page and page.suffix.lower() not in (".html", ".htm"):
-        raise SattnError(f"--out must end in .html, and {page} does not.")
-    if page:
-        require_replaceable(page, PAGE_MARK)
+    page = None if out is None else output_file(out, PAGE_MARK, ".html", ".htm")
     folders = [runs] if isinstance(runs, str | Path) else runs
     found = {
         run.folder.resolve(): run
@@ -45,4 +42,9 @@ def compare(
 def _runs_in(folder: Path) -> list[Run]:
     if folder.name == MODEL and (folder.parent / RECORD).exists():
         folder = folder.parent
+    if (folder / CONFIG).exists() and not (folder / RECORD).exists():
+        raise SattnError(
+            f"{folder} is a model folder with no results. If it came from train.py, convert it "
+            "again, with data that has a test or validation split."
+        )
     return runs_below(folder) or [read_run(folder)]

@@ -1,23 +1,25 @@
 """`convert`: a checkpoint of timm's `train.py` as a model folder."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from timm.utils import natural_key
 
-from timm_sattn import hardware
+from timm_sattn import __version__, hardware
 from timm_sattn.console import note
 from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.folders import read_manifest, text_of
-from timm_sattn.data.options import DataOptions
+from timm_sattn.data.options import Data, DataOptions
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.scan import Scan
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.data.summary import DataSummary
 from timm_sattn.errors import SattnError, first_line, some
 from timm_sattn.inference.classifier import Classifier
-from timm_sattn.inference.scoring import facts_of, score_split
+from timm_sattn.inference.mistakes import gather_results
+from timm_sattn.inference.scoring import logits_of, score_split, targets_of
 from timm_sattn.models.low_rank import (
     StateDict,
     is_factored,
@@ -25,13 +27,14 @@ from timm_sattn.models.low_rank import (
     split_state,
     without_rank,
 )
+from timm_sattn.models.traits import has_attention
 from timm_sattn.storage.atomic import require_empty, write_tensors
-from timm_sattn.storage.model_config import Provenance, new_config
+from timm_sattn.storage.model_config import ModelConfig, Provenance, new_config
 from timm_sattn.storage.model_folder import load_model, save_config, save_model
-from timm_sattn.storage.run_folder import FACTORS
+from timm_sattn.storage.run_folder import FACTORS, Run
 from timm_sattn.tasks import Scores
 from timm_sattn.tasks.labels import clean_label
-from timm_sattn.training.timm_checkpoint import read_timm_checkpoint
+from timm_sattn.training.timm_checkpoint import TimmCheckpoint, read_timm_checkpoint
 from timm_sattn.training.timm_inputs import seen_by_train_py
 
 
@@ -46,7 +49,7 @@ class Converted:
 
 def convert(
     checkpoint: str | Path,
-    data: str | Path,
+    data: Data,
     out: str | Path,
     *,
     skip_bad: bool = False,
@@ -58,7 +61,8 @@ def convert(
     require_empty(out)
     saved = read_timm_checkpoint(Path(checkpoint).expanduser())
     args, dataset = saved.args, open_dataset(data, **options)
-    labels = _labels(args, dataset, Path(data))
+    place = Path(data if isinstance(data, str | Path) else dataset.name).expanduser()
+    labels = _labels(args, dataset, place)
     note("Took the EMA weights." if saved.ema else "Took the plain weights: there are no EMA ones.")
 
     model_args = without_rank(args["model_kwargs"])
@@ -78,7 +82,7 @@ def convert(
         ) from error
 
     scan = Scan(dataset, skip_bad)
-    seen = seen_by_train_py(args, scan, Path(data).expanduser())
+    seen = seen_by_train_py(args, scan, place)
     preprocessing = Preprocessing.of(cfg, **args | {"crop_mode": args.get("crop_mode") or "center"})
     provenance = Provenance(
         trainer="timm's train.py",
@@ -92,7 +96,8 @@ def convert(
     classifier = Classifier.of(model, config, hardware.pick_device(device))
     # What is chosen on images is chosen on those that train.py validated on already.
     if watched := [*seen.sift(scan.whole().samples).watched]:
-        config = config.noting(task=dataset.task.tuned(lambda: facts_of(classifier, watched)))
+        logits = partial(logits_of, classifier, watched)
+        config = config.noting(task=dataset.task.tuned(logits, targets_of(classifier, watched)))
     save_model(out, model.state_dict(), config, seen)
     if is_factored(state):
         write_tensors(out / FACTORS, split_state(state)[1])
@@ -100,7 +105,42 @@ def convert(
     scored = score_split(classifier, seen, scan, "test") if dataset.test else None
     if scored:
         save_config(out, config.with_scores(scored.scores))
+    if compared := scored or (dataset.val and score_split(classifier, seen, scan, "val")):
+        run = _as_run(saved, out, model, config, compared.scores)
+        gather_results(classifier, compared).save(run)
+        run.save()
     return Converted(out, saved.ema, scored.scores if scored else None)
+
+
+def _as_run(
+    saved: TimmCheckpoint, out: Path, model: Any, config: ModelConfig, scores: Scores
+) -> Run:
+    """What `compare` needs."""
+    provenance = config.timm_sattn
+    assert provenance.data
+    recipe = {
+        "seed": 42,
+        **provenance.recipe,
+        "model": config.architecture if ":" in saved.args["model"] else saved.args["model"],
+        "sattn": {},
+    }
+    return Run(
+        out,
+        request=recipe,
+        data=provenance.data,
+        recipe=recipe,
+        labels=config.labels,
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        hardware="",
+        versions={"timm_sattn": __version__},
+        history=saved.history,
+        kept_epoch=saved.epoch,
+        scores=scores,
+        finished=True,
+        converted=True,
+        task=provenance.task.kind,
+        attention=has_attention(model),
+    )
 
 
 def _labels(args: dict[str, Any], dataset: Dataset, data: Path) -> list[str]:

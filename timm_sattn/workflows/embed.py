@@ -8,8 +8,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from timm_sattn.data.inputs import AnyImages, samples_in
-from timm_sattn.errors import SattnError
-from timm_sattn.outputs import EMBEDDINGS_MARK, require_replaceable
+from timm_sattn.outputs import EMBEDDINGS_MARK, output_file
 from timm_sattn.storage.atomic import written_aside
 from timm_sattn.workflows.load import load
 
@@ -25,11 +24,7 @@ def embed(
     model: str | Path, paths: AnyImages, out: str | Path | None = None, *, device: str | None = None
 ) -> Embeddings:
     """With `out`, also write both fields as arrays of an `.npz` file."""
-    file = None if out is None else Path(out).expanduser()
-    if file:
-        if file.suffix.lower() != ".npz":
-            raise SattnError(f"--out must end in .npz, and {file} does not.")
-        require_replaceable(file, EMBEDDINGS_MARK)
+    file = None if out is None else output_file(out, EMBEDDINGS_MARK, ".npz")
     files: list[str] = []
 
     def sources() -> Iterator:

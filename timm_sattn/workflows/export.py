@@ -11,15 +11,16 @@ from torch import Tensor
 
 from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.decoding import report_unreadable
-from timm_sattn.data.options import DataOptions
+from timm_sattn.data.options import Data, DataOptions
 from timm_sattn.data.samples import Sample
 from timm_sattn.data.scan import Scan
 from timm_sattn.errors import SattnError
+from timm_sattn.extras import from_extra
 from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.onnx_export import quantize, write_onnx
-from timm_sattn.inference.onnx_runtime import onnx_module, open_onnx, record_beside
+from timm_sattn.inference.onnx_runtime import open_onnx, record_beside
 from timm_sattn.models.folding import folded
-from timm_sattn.outputs import ONNX_MARK, require_replaceable
+from timm_sattn.outputs import ONNX_MARK, output_file
 from timm_sattn.storage.atomic import written_aside
 from timm_sattn.storage.lineage import seen_by
 from timm_sattn.storage.model_folder import SEEN, file_of, load_model
@@ -47,33 +48,31 @@ def export(
     model: str | Path,
     out: str | Path,
     *,
-    int8: str | Path | None = None,
+    int8: Data | None = None,
     skip_bad: bool = False,
     **options: Unpack[DataOptions],
 ) -> Exported:
     """Write the folded model. `int8` is data to calibrate on; its test split is never read."""
-    out = Path(out).expanduser()
-    if out.suffix.lower() != ".onnx":
-        raise SattnError(f"--out must end in .onnx, and {out} does not.")
-    require_replaceable(out, ONNX_MARK)
-    onnx_module("onnxruntime")
+    out = output_file(out, ONNX_MARK, ".onnx")
+    from_extra("onnx", "onnxruntime")
     module, config = load_model(model)
     names = config.class_names if config.label_descriptions else config.labels
     config, record = config.model_copy(update={"label_names": names}), file_of(model, SEEN)
     seen = Seen.read(record, config.timm_sattn)
-    if int8:
+    if int8 is not None:
         scan = scan_for(config, int8, skip_bad, options)
         seen = seen or seen_by(config.timm_sattn, record, scan)
         calibration, others = _images_for_int8(scan, seen)
         # The float model's figures are not this file's, which has also learnt from these images.
         seen |= Seen.of(calibration)
-        config = config.noting(**seen.facts, first_hand=False, metrics={})
+        task = config.timm_sattn.task.model_copy(update={"calibration": None})
+        config = config.noting(**seen.facts, first_hand=False, metrics={}, task=task)
     with written_aside(out) as aside:
-        full = aside.with_name("float32") if int8 else aside
+        full = aside if int8 is None else aside.with_name("float32")
         write_onnx(folded(module, torch.device("cpu")), config, full)
         reference = open_onnx(full)
         done = Exported(out, _check(module, reference))
-        if int8:
+        if int8 is not None:
             quantize(full, aside, torch.cat(_inputs(reference, calibration)))
             answers = (_decisions(one, others) for one in (reference, open_onnx(aside)))
             same = [full == small for full, small in zip(*answers, strict=True)]
@@ -126,7 +125,9 @@ def _check(model: torch.nn.Module, exported: Classifier) -> float:
         images = torch.randn(count, *exported.preprocessing.input_size, generator=noise)
         expected = model(images)
         differences.append(float((exported.forward(images) - expected).abs().max()))
-        if not differences[-1] <= TOLERANCE * max(1, float(expected.abs().max())):
+        # A square root near zero magnifies rounding, in any runtime.
+        rounding = float((model(images * (1 + 1e-6)) - expected).abs().max())
+        if not differences[-1] <= TOLERANCE * max(1, float(expected.abs().max())) + 10 * rounding:
             raise SattnError(
                 f"The exported model differs from PyTorch by {differences[-1]:.2g} at batch "
                 f"{count}, so nothing was written. Use this model from PyTorch."

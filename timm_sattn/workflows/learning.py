@@ -3,7 +3,7 @@
 import platform
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +21,8 @@ from timm_sattn.data.marks import bundles
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.samples import Sample
 from timm_sattn.data.summary import DataSummary
+from timm_sattn.inference.classifier import Classifier
+from timm_sattn.inference.scoring import logits_of
 from timm_sattn.models.low_rank import is_factor, is_factored, merge_factors, split_state
 from timm_sattn.models.traits import has_attention
 from timm_sattn.reporting.significance import paired_difference
@@ -31,10 +33,12 @@ from timm_sattn.storage.model_folder import WEIGHTS, read_config, save_model
 from timm_sattn.storage.run_folder import FACTORS, Run
 from timm_sattn.storage.seen import Seen
 from timm_sattn.tasks import Task
-from timm_sattn.training.closed_form import HeadFitter
+from timm_sattn.tasks.sheet import Sheet
+from timm_sattn.training.calibrating import Answers, calibrated, divide_logits, fit_temperature
+from timm_sattn.training.closed_form import LANDMARKS, HeadFitter
 from timm_sattn.training.deadline import within_minutes
 from timm_sattn.training.defaults import complete
-from timm_sattn.training.head_start import fit_head, soften
+from timm_sattn.training.head_start import fit_head, fit_new_rows, soften, takes_fitted_head
 from timm_sattn.training.images import ImagePool
 from timm_sattn.training.loop import History, Trainer
 from timm_sattn.training.probe import Probed, Search, fit_probe, plan_search
@@ -56,18 +60,20 @@ class Job:
     #: The format version whose rules split the data.
     rules: int
     processes: Processes
+    #: The services that get its figures.
+    log: Sequence[str] = ()
 
 
 class Learning:
     """A run on its way to a saved model."""
 
-    def __init__(self, job: Job, earlier: Run | None) -> None:
-        self.job, self.pool, self.processes = job, job.pool, job.processes
+    def __init__(self, job: Job, earlier: Run | None, report: Callable[[Run], None]) -> None:
+        self.job, self.pool, self.processes, self.report = job, job.pool, job.processes, report
         scan, dataset = job.pool.scan, job.pool.scan.dataset
         # A resumed run keeps what was chosen for it, also on another machine.
         self.asked = make_recipe(earlier.recipe) if earlier else job.recipe
         start = load_start(self.asked, dataset)
-        self.model, self.args = start.model, start.args
+        self.model, self.args, self.new_classes = start.model, start.args, start.new_classes
         if not earlier:
             self.asked = settled(self.asked, start, dataset)
             if self.asked.sattn.minutes:
@@ -113,9 +119,10 @@ class Learning:
             return self.model, fit_probe(self.model, fitter, self.form, search, self._dtype())
 
         self.model, probed = self.processes.on_writer(fit)
-        facts = self.task.facts(probed.left_out, probed.targets)
-        self.task = self.task.tuned(lambda: (facts, probed.targets))
-        scores, _ = self.task.score(facts, probed.targets, labels, "train")
+        answers, self.task = probed.left_out, self._trained(balanced=True)
+        # The head's scale was fitted to these answers already.
+        self.task = calibrated(self.task, answers, 1.0)
+        scores, _ = self.task.score(answers.logits, answers.targets, labels, "train", ranked=False)
         key, (title, _) = next(iter(scores.FIGURES.items()))
         self.form, self.args = probed.preprocessing, self.args | probed.args
         self.asked = self.asked.model_copy(
@@ -133,13 +140,19 @@ class Learning:
         )
         self.run = replace(self.run, probe=figures)
         self._begin()
-        self._save(kept_epoch=0 if self.asked.sattn.probe == "only" else None, watched=())
+        # A head that has gone on to learn from more images is not the one that gave the answers.
+        watched = self.split.val if len(self.split.train) > LANDMARKS else ()
+        if watched:
+            self.model, self.task = self.processes.on_writer(self._calibrated_probe)
+        self._save(0 if self.asked.sattn.probe == "only" else None, watched)
 
     def fine_tune(self) -> None:
         recipe = self._begin()
         self.form = self._read(recipe)
         if recipe.sattn.head == "fitted" and not recipe.sattn.probe:
             self.model = self.processes.on_writer(self._with_fitted_head)
+        elif self.new_classes and not recipe.sattn.probe and takes_fitted_head(self.model):
+            self.model = self.processes.on_writer(self._with_new_rows)
         split = replace(self.split, task=self.task)
         probe = deepcopy(self.model.state_dict()) if recipe.sattn.probe else {}
         if recipe.sattn.head == "fitted":
@@ -153,19 +166,51 @@ class Learning:
         before = trainer.right() if probe and split.val else None
 
         def record(history: History) -> None:
-            self.processes.on_writer(replace(self.run, history=history).save)
+            self.processes.on_writer((run := replace(self.run, history=history)).save)
+            self.report(run)
 
         history, kept_epoch = trainer.fit(record)
         self.run = replace(self.run, history=history)
-        if before is not None and not _clearly_better(trainer.right(), before, split):
+        if before is not None and not _clearly_better(
+            np.stack([trainer.right(), before])
+            * self.task.weights(self._targets(split.val)).numpy(),
+            split,
+        ):
             note(
                 "Fine-tuning was not clearly better on the validation images, so the probe is kept."
             )
             self.model.load_state_dict(probe)
             kept_epoch = 0
         else:
-            self.task = trainer.task
+            self.task = self._trained(recipe.sattn.balanced)
+            if split.val:
+                self.task = self._calibrate(trainer.logits(self.model))
         self._save(kept_epoch, watched=split.val)
+
+    def _trained(self, balanced: bool) -> Task:
+        targets = self._targets(self.split.train)
+        return self.split.task.trained_on(targets, len(self.run.labels), balanced)
+
+    def _targets(self, samples: Sequence[Sample]) -> torch.Tensor:
+        return self.task.targets([sample.label for sample in samples], self.run.labels)
+
+    def _calibrate(self, logits: Sheet) -> Task:
+        """On the validation images. The model takes the temperature."""
+        answers = Answers(logits, self._targets(self.split.val), bundles(self.split.val), "val")
+        temperature = fit_temperature(self.task, answers) if self.asked.sattn.calibrate else None
+        taken = temperature and divide_logits(self.model, temperature, self.form.input_size)
+        return calibrated(self.task, answers, temperature if taken else None)
+
+    def _calibrated_probe(self) -> tuple[nn.Module, Task]:
+        config = new_config(
+            self.model, self.args, self.run.labels, self.form, Provenance(task=self.task)
+        )
+        classifier = Classifier.of(self.model, config, self.processes.device)
+        return self.model, self._calibrate(logits_of(classifier, self.split.val))
+
+    def _with_new_rows(self) -> nn.Module:
+        fit_new_rows(self.model, self.new_classes, self._fitter(), self.form, self._dtype())
+        return self.model.cpu()
 
     def _stored_probe(self) -> tuple[nn.Module, dict, Task] | None:
         config = read_config(self.run.model) if (self.run.model / WEIGHTS).exists() else None
@@ -212,6 +257,7 @@ class Learning:
         recipe = self._recipe(self.asked, len(self.split.train))
         self.run = replace(self.run, recipe=recipe.as_dict())
         self.processes.on_writer(self.run.save)
+        self.report(self.run)
         return recipe
 
     def _save(self, kept_epoch: int | None, watched: Sequence[Sample]) -> None:
@@ -231,9 +277,9 @@ class Learning:
         self.processes.on_writer(lambda: _save(run, self.model, config, seen))
 
 
-def _clearly_better(tuned: np.ndarray, probed: np.ndarray, split: Dataset) -> bool:
-    """By half of the 95% interval: about one standard error."""
-    difference = paired_difference(tuned[None], probed[None], bundles(split.val))
+def _clearly_better(right: np.ndarray, split: Dataset) -> bool:
+    """Whether the first row is, by half of the 95% interval: about one standard error."""
+    difference = paired_difference(right[:1], right[1:], bundles(split.val))
     return difference.points > difference.margin / 2
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from timm_sattn import hardware
-from timm_sattn.data.options import DataOptions
+from timm_sattn.data.options import Data, DataOptions
 from timm_sattn.data.scan import Scan
 from timm_sattn.data.sources import open_as_before
 from timm_sattn.errors import SattnError
@@ -23,9 +23,7 @@ def load(model: str | Path, device: str | None = None) -> Classifier:
     return replace(classifier, record=file_of(model, SEEN))
 
 
-def scan_for(
-    config: ModelConfig, data: str | Path, skip_bad: bool | None, options: DataOptions
-) -> Scan:
+def scan_for(config: ModelConfig, data: Data, skip_bad: bool | None, options: DataOptions) -> Scan:
     provenance = config.timm_sattn
     dataset = open_as_before(data, provenance.data.options if provenance.data else {}, **options)
     if dataset.task.kind not in (provenance.task.kind, SingleLabel().kind):

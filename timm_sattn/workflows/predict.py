@@ -9,9 +9,14 @@ from timm_sattn.workflows.load import load
 
 
 def predict(
-    model: str | Path, paths: AnyImages, *, topk: int | None = None, device: str | None = None
+    model: str | Path,
+    paths: AnyImages,
+    *,
+    topk: int | None = None,
+    min_precision: float | None = None,
+    device: str | None = None,
 ) -> list[Prediction]:
     """Classify files, the images below folders, or images in memory. `load` is for many calls."""
-    if not (results := load(model, device).predict(paths, topk)):
+    if not (results := load(model, device).predict(paths, topk, min_precision)):
         raise SattnError("No images were given.")
     return results

@@ -14,7 +14,7 @@ from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.decoding import in_batches, parallel_map, worker_count
 from timm_sattn.data.depth import Reading
 from timm_sattn.data.folders import CLASS_MAP, LABEL_LIST, MANIFEST
-from timm_sattn.data.options import DataOptions
+from timm_sattn.data.options import Data, DataOptions
 from timm_sattn.data.plain_copy import copy_as_plain
 from timm_sattn.data.samples import Sample
 from timm_sattn.data.scan import Scan
@@ -33,7 +33,7 @@ class Prepared:
 
 
 def prepare(
-    data: str | Path,
+    data: Data,
     out: str | Path,
     *,
     train_on_val: bool = False,

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from timm_sattn import hardware
 from timm_sattn.data.credits import credit_of
-from timm_sattn.data.options import DataOptions
+from timm_sattn.data.options import Data, DataOptions
 from timm_sattn.data.scan import Scan
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.data.summary import DataSummary
@@ -30,6 +30,7 @@ from timm_sattn.storage.run_folder import (
     runs_below,
 )
 from timm_sattn.training.images import ImagePool
+from timm_sattn.training.logs import require_logs
 from timm_sattn.training.processes import Processes, join
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.recipe_files import find_recipe, read_recipe
@@ -51,7 +52,7 @@ class Runs(list[Run]):
 
 
 def train(
-    data: str | Path,
+    data: Data,
     out: str | Path,
     *,
     model: str | Path | Sequence[str | Path] = (),
@@ -64,6 +65,8 @@ def train(
     seed: int | None = None,
     seeds: int = 1,
     minutes: float | None = None,
+    folds: int | None = None,
+    log: str | Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
     skip_bad: bool = False,
     device: str | None = None,
@@ -76,7 +79,7 @@ def train(
     """
     out, settings = Path(out).expanduser(), settings or {}
     flags = {"epochs": epochs, "img_size": img_size, "batch_size": batch_size, "lr": lr}
-    flags |= {"seed": seed, "sattn.minutes": minutes}
+    flags |= {"seed": seed, "sattn.minutes": minutes, "sattn.folds": folds}
     changes = {key: value for key, value in flags.items() if value is not None}
     if twice := settings.keys() & {
         *changes,
@@ -84,6 +87,7 @@ def train(
         *["sattn.gate"] * bool(gate),
     }:
         raise SattnError(f"'{min(twice)}' is given twice, by its flag and by --set. Give it once.")
+    require_logs(log := [log] if isinstance(log, str) else log)
     dataset = open_dataset(data, **options)
     family = credit_of(dataset.name).family if dataset.known else None
     base = read_recipe(find_recipe(recipe, family) if recipe else None, {**settings, **changes})
@@ -108,7 +112,7 @@ def train(
         for folder, request in requests.items():
             meant = request if folder in earlier else as_meant(request, base)
             meant = Recipe(**format_1.in_effect(meant.given())) if old else meant
-            job = Job(folder, request, meant, pool, rules, processes)
+            job = Job(folder, request, meant, pool, rules, processes, log)
             runs.append(finish_run(job, earlier.get(folder)))
         if len(runs) > 1 and all(run.scores for run in runs) and processes.writes:
             runs.comparison = compare([run.folder for run in runs], out / REPORT)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from timm_sattn import hardware
 from timm_sattn.data.credits import credit_of
-from timm_sattn.data.options import DataOptions
+from timm_sattn.data.options import Data, DataOptions
 from timm_sattn.errors import SattnError
 from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.scoring import score_split
@@ -53,7 +53,7 @@ def _describe(entry: catalogue.Entry) -> ZooModel:
 
 def zoo_pack(
     run: str | Path,
-    data: str | Path,
+    data: Data,
     *,
     tag: str | None = None,
     zoo: str | Path = ZOO,
@@ -74,7 +74,7 @@ def zoo_pack(
     scan = scan_for(config, data, None, options)
     dataset = scan.dataset
     if not dataset.test:
-        raise SattnError(f"{data} has no test split, and a zoo entry needs a test figure.")
+        raise SattnError(f"{dataset.name} has no test split, and a zoo entry needs a test figure.")
     tag = tag or f"ft_{dataset.name}"
     if not re.fullmatch(r"\w+", tag, re.ASCII) or tag in IMAGENET_TAGS:
         raise SattnError(
@@ -99,7 +99,9 @@ def zoo_pack(
         classifier, seen_by(config.timm_sattn, file_of(Path(run), SEEN), scan), scan, "test"
     )
     if not scored or scored.scores.split != "test":
-        raise SattnError(f"The test images of {data} trained the model or chose its checkpoint.")
+        raise SattnError(
+            f"The test images of {dataset.name} trained the model or chose its checkpoint."
+        )
     entry = replace(
         entry,
         config=config.with_scores(scored.scores).as_dict(),

@@ -3,7 +3,9 @@
 import ctypes
 import os
 import platform
+import re
 import shutil
+import sysconfig
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,25 +15,37 @@ from pathlib import Path
 import psutil
 import torch
 
+from timm_sattn.console import note
 from timm_sattn.errors import SattnError, first_line
 
 # The flags belong to the whole process, so threads take turns with them.
 _FLAGS = threading.RLock()
+_TRY_CPU = " Try --device cpu."
 
 
 def pick_device(name: str | None = None) -> torch.device:
     """The named device, or else this process's accelerator, or else the CPU. MPS must be named."""
     found = torch.accelerator.current_accelerator(check_available=True)
     kind = found.type if found and found.type != "mps" else "cpu"
-    name = name or kind
+    try:
+        return _tried(name or kind, kind)
+    except SattnError as error:
+        if name:
+            raise
+        note(f"Running on the CPU. {str(error).removesuffix(_TRY_CPU)}")
+        return torch.device("cpu")
+
+
+def _tried(name: str, kind: str) -> torch.device:
     try:
         device = torch.device(
             f"{name}:{os.environ.get('LOCAL_RANK', 0)}" if name == kind != "cpu" else name
         )
-        torch.empty(0, device=device)
+        # A GPU that this build has no kernels for can still allocate.
+        torch.ones(1, device=device).add_(1).cpu()
     except (RuntimeError, AssertionError) as error:
         raise SattnError(
-            f"Cannot use the device '{name}' ({first_line(error)}). Try --device cpu."
+            f"Cannot use the device '{name}' ({first_line(error)}).{_TRY_CPU}"
         ) from error
     return device
 
@@ -52,15 +66,21 @@ def full_precision(device: torch.device) -> Iterator[None]:
     with ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(_FLAGS)
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+            # By the newer flags, since reading `allow_tf32` raises once a user has set those.
+            for flags in (torch.backends.cudnn.conv, torch.backends.cuda.matmul):  # type: ignore[attr-defined]
+                stack.callback(setattr, flags, "fp32_precision", flags.fp32_precision)
+                flags.fp32_precision = "ieee"
         yield
 
 
 def can_compile(device: torch.device) -> bool:
-    """`torch.compile` on a GPU needs Triton, which in turn needs a C compiler."""
-    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (7, 0):
+    """`torch.compile` needs a compiler and Python's headers, and on a GPU Triton."""
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
         return False
-    return bool(find_spec("triton")) and any(map(shutil.which, ("gcc", "clang")))
+    if device.type != "cuda":
+        return any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++", "cl")))
+    recent = torch.cuda.get_device_capability(device) >= (7, 0)
+    return recent and bool(find_spec("triton")) and any(map(shutil.which, ("gcc", "clang")))
 
 
 def cores() -> int:
@@ -83,7 +103,19 @@ def free_memory() -> int:
 
 def is_out_of_memory(error: BaseException) -> bool:
     kinds = (MemoryError, torch.OutOfMemoryError)
-    return isinstance(error, kinds) or "can't allocate memory" in str(error)
+    return isinstance(error, kinds) or bool(
+        re.search("can't allocate memory|out of memory|ALLOC_FAILED", str(error))
+    )
+
+
+@contextmanager
+def enough_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, SattnError) or not is_out_of_memory(error):
+            raise
+        raise SattnError(f"The device ran out of memory. {remedy}") from error
 
 
 def keep_freed_memory() -> None:

@@ -2,6 +2,7 @@
 
     python train_scripts/build_zoo.py --runs runs/zoo --seeds 5
     python train_scripts/build_zoo.py --runs runs/zoo --seeds 7 --recipe paper
+    python train_scripts/build_zoo.py --runs runs/zoo --glimpses
 
 Each run leaves a record in zoo/records. With the `full` recipe, runs are low-rank, and the first
 seed of each attention ResNet-50 is packed. A cell whose data or backbone is out of reach is
@@ -31,6 +32,8 @@ SHIPPED = ["streamlined_resnet50", "cbam_resnet50", "eca_resnet50"]
 MODELS = [*SHIPPED, "resnet18", "resnet34", "resnet50"]
 MODELS += ["streamlined_resnet101", "streamlined_resnet152"]
 FIRST_SEED = 42
+#: The glimpse models' tags are named for these sets. They train with no flags.
+GLIMPSES = {"mnist": "ram", "mnist-cluttered": "ram", "mnist-strings": "dram"}
 
 
 def write_record(run: Run, recipe: str, zoo: Path) -> None:
@@ -63,6 +66,13 @@ def build_cell(data: str, model: str, seed: int, args: argparse.Namespace) -> No
         packed.write_text(json.dumps(asdict(entry)))
 
 
+def build_glimpses(args: argparse.Namespace) -> None:
+    for data in [name for name in args.data if name in GLIMPSES] or GLIMPSES:
+        folder = args.runs / f"{data}-{GLIMPSES[data]}"
+        timm_sattn.train(data, folder, model=GLIMPSES[data], settings=parse_settings(args.set))
+        timm_sattn.zoo_pack(folder, data, zoo=args.zoo, force=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -74,8 +84,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--zoo", type=Path, default=ZOO)
+    parser.add_argument("--glimpses", action="store_true", help="build RAM's and DRAM's tags")
     args = parser.parse_args()
     hardware.keep_freed_memory()  # As the command does.
+    if args.glimpses:
+        build_glimpses(args)
+        return
     not_run = []
     seeds = range(FIRST_SEED, FIRST_SEED + args.seeds)
     for seed, data, model in itertools.product(seeds, args.data, args.models):

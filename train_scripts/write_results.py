@@ -84,7 +84,7 @@ def render() -> str:
         undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     return environment.from_string((HERE / "results.md.jinja").read_text(encoding="utf-8")).render(
-        entries=ENTRIES,
+        entries={name: entry for name, entry in ENTRIES.items() if entry.hub_id},
         records=records,
         recipes=[name for name in ("full", "quick") if any(key[0] == name for key in records)],
         measured=read_folder(ZOO),

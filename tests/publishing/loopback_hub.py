@@ -7,8 +7,20 @@ import re
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from huggingface_hub import ModelCard
+
 TOKEN = "hf_stand_in_secret"
 OWNER = "alice"
+#: From the Hub's documentation, as far as timm's tags go.
+LICENCES = {"apache-2.0", "mit", "bsd-3-clause", "cc-by-4.0", "cc-by-nc-4.0", "gemma", "unknown"}
+
+
+def faults_of(card):
+    header = ModelCard(card).data
+    if header.license == "other":
+        named = re.fullmatch(r"[a-z0-9-.]+", header.license_name or "other")
+        return [] if named else ['"license_name" fails to match the required pattern']
+    return [] if header.license in {*LICENCES, None} else ['"license" must be one of the list']
 
 
 @dataclass
@@ -29,6 +41,8 @@ class Hub(ThreadingHTTPServer):
         self.repos, self.blobs = {}, {}
         #: The name of a route whose connections are cut.
         self.broken = None
+        #: Why commits are refused, if they are.
+        self.refusal = None
 
 
 _REPO = r"(?P<repo>[^/]+/[^/]+?)"
@@ -86,8 +100,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.repos.setdefault(name, Repo(_wants_private(asked)))
         return self.reply({"url": f"{self.server.url}/{name}"}, status)
 
-    def validate(self, *_):
-        self.reply({"errors": [], "warnings": []})
+    def validate(self, body, *_):
+        errors = [{"message": fault} for fault in faults_of(json.loads(body)["content"])]
+        self.reply({"errors": errors, "warnings": []}, 400 if errors else 200)
 
     def preupload(self, body, *_):
         paths = [file["path"] for file in json.loads(body)["files"]]
@@ -111,6 +126,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.reply({})
 
     def commit(self, body, repo, parts):
+        if self.server.refusal:
+            return self.reply({"error": self.server.refusal}, 400)
         for line in map(json.loads, body.splitlines()):
             value = line["value"]
             if line["key"] == "file":
@@ -120,7 +137,7 @@ class _Handler(BaseHTTPRequestHandler):
             elif line["key"] == "deletedFile":
                 del repo.files[value["path"]]
         repo.commits += 1
-        self.reply(
+        return self.reply(
             {
                 "commitOid": repo.sha,
                 "commitUrl": f"{self.server.url}/{parts['repo']}/commit/{repo.sha}",

@@ -65,6 +65,11 @@ def test_the_published_card_runs_and_gives_equal_logits(hub, run, data, tmp_path
     assert TOKEN.encode() not in b"".join([*stored, *repo.files.values(), done.stderr.encode()])
 
 
+def test_a_refusal_shows_the_servers_reason(hub, run):
+    hub.refusal = "Private repository storage limit reached"
+    assert hub.refusal in command("publish", run.model, "--repo", "alice/a", env=hub.env).stderr
+
+
 def test_a_public_repository_takes_weights_only_with_public(hub, run):
     repo = hub.repos["alice/old"] = Repo(
         False, {"pytorch_model.bin": b"old", "README.md": b"old", "notes.txt": b""}

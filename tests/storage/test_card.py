@@ -3,11 +3,13 @@ import json
 import re
 import shutil
 
+import timm
 from huggingface_hub import ModelCard
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from tests.publishing.loopback_hub import faults_of
 from timm_sattn.storage.card import render_card
 from timm_sattn.storage.model_config import ModelConfig
 
@@ -54,3 +56,12 @@ def test_users_text_stays_text(run, pieces):
     shown = re.search(r"logits: (.*), green, red\.", MarkdownIt().render(card.text), re.DOTALL)[1]
     assert "<" not in shown
     assert html.unescape(shown) == text
+
+
+def test_the_hub_takes_the_licence_of_each_of_timms_tags(run):
+    config = json.loads((run.model / "config.json").read_bytes())
+    licences = {timm.get_pretrained_cfg(name).license for name in timm.list_pretrained()}
+    assert faults_of("---\nlicense: dinov3-license\n---")
+    for licence in {*licences, "My Terms (v2)"}:
+        config["pretrained_cfg"]["license"] = licence
+        assert faults_of(render_card(ModelConfig.read(config, "the test"))) == []

@@ -22,7 +22,7 @@ def answers(count, temperature=1.0, seed=0):
     torch.manual_seed(seed)
     logits = 4 * torch.randn(count, 5)
     targets = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    return Answers(Sheet([logits * temperature]), targets, np.arange(count), "val")
+    return Answers(Sheet([logits * temperature]), targets, 5, np.arange(count), "val")
 
 
 @pytest.mark.parametrize("true", [0.5, 2])

@@ -14,7 +14,8 @@ Data = Annotated[
     str,
     Argument(
         help="A folder, a CSV or Parquet file, a zip or tar, hf-datasets:OWNER/NAME, or cifar10, "
-        "cifar100, aircraft or digits."
+        "cifar100, aircraft, digits, mnist, mnist-translated, "
+        "mnist-cluttered or mnist-strings."
     ),
 ]
 Model = Annotated[str, Argument(help="A timm name, a model or run folder, or hf-hub:OWNER/NAME.")]
@@ -48,6 +49,9 @@ Multilabel = Annotated[
 SingleLabel = Annotated[
     bool, Option("--single-label", help="A label such as cat;fox is one class.")
 ]
+Strings = Annotated[
+    bool, Option("--sequence", help="A label such as 007 is a string, read symbol by symbol.")
+]
 LabelColumn = Annotated[
     list[str] | None, Option(metavar="NAME", help="The labels' column. Repeat it for 0/1 columns.")
 ]
@@ -66,6 +70,7 @@ _DATA_OPTIONS = {
     "group": (Group, None),
     "multilabel": (Multilabel, None),
     "single_label": (SingleLabel, False),
+    "sequence": (Strings, False),
     "label_column": (LabelColumn, None),
     "path_column": (PathColumn, None),
     "split_column": (SplitColumn, None),
@@ -96,7 +101,8 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        from timm_sattn.hardware import keep_freed_memory  # It imports torch.
+        from timm_sattn import hardware  # It imports torch.
 
-        keep_freed_memory()
-        return super().invoke(ctx)
+        hardware.keep_freed_memory()
+        with hardware.enough_memory("Close other programs, or try another --device."):
+            return super().invoke(ctx)

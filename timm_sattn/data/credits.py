@@ -19,8 +19,13 @@ _AIRCRAFT = (
     "Aircraft*, 2013. The photographs are for non-commercial research only."
 )
 _DIGITS = "Alpaydin and Kaynak, *Optical Recognition of Handwritten Digits*, UCI, 1998."
+_MNIST = "LeCun, Cortes and Burges, *The MNIST Database of Handwritten Digits*, 1998."
 
 KNOWN = {
+    "mnist": Credit("MNIST", "mnist", _MNIST),
+    "mnist-translated": Credit("Translated MNIST", "mnist", _MNIST),
+    "mnist-cluttered": Credit("Cluttered MNIST", "mnist", _MNIST),
+    "mnist-strings": Credit("MNIST strings", "mnist", _MNIST),
     "cifar10": Credit("CIFAR-10", "cifar10", _CIFAR),
     "cifar100": Credit("CIFAR-100", "cifar100", _CIFAR),
     "digits": Credit("Digits", "digits", _DIGITS),

@@ -17,6 +17,8 @@ class DataOptions(TypedDict, total=False):
     multilabel: str | None
     #: Says that such a label is one class.
     single_label: bool
+    #: Says that each character of a label is a symbol to read.
+    sequence: bool
     #: A table's column of labels, or its several columns of 0 and 1.
     label_column: str | Sequence[str] | None
     #: A table's columns of images and of splits.
@@ -27,7 +29,7 @@ class DataOptions(TypedDict, total=False):
 
 
 #: The options that say what a label is. A user who gives one overrides all that a model remembers.
-LABEL_OPTIONS = {"multilabel", "single_label", "label_column"}
+LABEL_OPTIONS = {"multilabel", "single_label", "sequence", "label_column"}
 #: The options that name a table's columns, beside `group`.
 COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
 

@@ -12,6 +12,7 @@ from torchvision import datasets
 from timm_sattn.data.aircraft import ARCHIVE, is_whole
 from timm_sattn.data.cache import cache_folder
 from timm_sattn.data.dataset import Dataset, stratified_part
+from timm_sattn.data.mnist import GENERATED, read_mnist
 from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError, first_line
 
@@ -19,11 +20,14 @@ _DOWNLOADS = {
     "cifar10": datasets.CIFAR10,
     "cifar100": datasets.CIFAR100,
     "aircraft": datasets.FGVCAircraft,
+    "mnist": datasets.MNIST,
 }
-NAMES = (*_DOWNLOADS, "digits")
+NAMES = (*_DOWNLOADS, *GENERATED, "digits")
 
 
 def public_set(name: str) -> Dataset | Path:
+    if name == "mnist" or name in GENERATED:
+        return read_mnist(name, _downloaded("mnist"))
     return _read_digits() if name == "digits" else _downloaded(name)
 
 

@@ -21,7 +21,7 @@ from timm_sattn.data.options import COLUMN_OPTIONS, LABEL_OPTIONS, Data, DataOpt
 from timm_sattn.data.origins import Origin, find_origin
 from timm_sattn.data.table import read_table
 from timm_sattn.errors import SattnError
-from timm_sattn.tasks import SingleLabel
+from timm_sattn.tasks import SingleLabel, Strings
 
 
 def open_dataset(data: Data, **options: Unpack[DataOptions]) -> Dataset:
@@ -40,6 +40,8 @@ def open_as_before(
         raise SattnError(
             "Give either --multilabel with its separator, such as ';', or --single-label."
         )
+    if options.get("sequence") and (several or options.get("single_label")):
+        raise SattnError("With --sequence, leave out --multilabel, --single-label and 0/1 columns.")
     given: Any = {key: value for key, value in options.items() if value}
     origin = find_origin(data, wants_table=bool(given.keys() & {"images", *COLUMN_OPTIONS}))
     overridden = given.keys() | (LABEL_OPTIONS if given.keys() & LABEL_OPTIONS else set())
@@ -49,7 +51,9 @@ def open_as_before(
         if key not in overridden and _applies(key, value, origin)
     }
     dataset = _read(origin, used)
-    if dataset.task == SingleLabel() and "multilabel" in used:
+    if dataset.task == SingleLabel() and "sequence" in used:
+        dataset = replace(dataset, task=Strings(), levels={})
+    elif dataset.task == SingleLabel() and "multilabel" in used:
         dataset = as_multilabel(dataset, used["multilabel"])
     elif dataset.task == SingleLabel() and not (
         dataset.known or "single_label" in {**used, **dataset.options}

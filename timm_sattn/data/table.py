@@ -34,9 +34,10 @@ def read_table(table: Table, options: DataOptions, locate: Locator) -> Dataset:
     separator, listed = options.get("multilabel"), label_at[0] in table.lists
     task = MultiLabel() if separator or listed or len(label_at) > 1 else SingleLabel()
     labels = [*table.columns[label_at[0]]] if listed else _labels(table, label_at, separator)
-    _check_spelling(
-        table, {name for label in set(labels) for name in task.classes_in(label) if name}
-    )
+    if not options.get("sequence"):
+        _check_spelling(
+            table, {name for label in set(labels) for name in task.classes_in(label)} - {""}
+        )
     sides, split_columns = table.splits({path_at, *label_at}, split_at)
     others = {
         index: [*zip(labels, map(clean_label, cells), strict=True)]

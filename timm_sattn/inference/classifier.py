@@ -19,7 +19,7 @@ from timm_sattn.data.inputs import AnyImages, OneImage, samples_in
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError, some, suggest
-from timm_sattn.inference.maps import Maps, class_maps
+from timm_sattn.inference.maps import Maps, class_maps, glimpse_maps
 from timm_sattn.models.folding import folded
 from timm_sattn.models.traits import pre_logits
 from timm_sattn.storage.model_config import ModelConfig
@@ -114,15 +114,21 @@ class Classifier:
             raise SattnError(f"--topk must be 1 or more, not {topk}.")
         labels, least = self.labels, 0 if min_precision is None else self.threshold(min_precision)
         for samples, batch, logits in self.outputs(samples_in(images), MARGIN):
-            answers = dict(zip(batch.rows, self.task.answers(logits, topk), strict=True))
-            finite = dict(zip(batch.rows, logits.isfinite().all(1).tolist(), strict=True))
+            if not batch.rows:
+                yield from (
+                    Prediction(str(s), [], [], batch.errors[n]) for n, s in enumerate(samples)
+                )
+                continue
+            answers = dict(
+                zip(batch.rows, self.task.named_answers(logits, labels, topk), strict=True)
+            )
+            finite = dict(
+                zip(batch.rows, logits.isfinite().flatten(1).all(1).tolist(), strict=True)
+            )
             unsure = {batch.rows[at] for at in (self.task.confidence(logits) < least).nonzero()}
             for row, sample in enumerate(samples):
                 if finite.get(row):
-                    numbers, probs = answers[row]
-                    yield Prediction(
-                        str(sample), [labels[n] for n in numbers], probs, unsure=row in unsure
-                    )
+                    yield Prediction(str(sample), *answers[row], unsure=row in unsure)
                 else:
                     overflow = f"{sample}: the model's logits overflow on this image."
                     yield Prediction(str(sample), [], [], batch.errors.get(row, overflow))
@@ -162,7 +168,16 @@ class Classifier:
         report_unreadable(list(batch.errors.values()))
         maps, seen = self.maps(inputs, label, method, stage), Image.fromarray(batch.pixels[0])
         heat = heatmaps.enlarge(maps.heat[0].numpy(), seen.size)
-        return Evidence(self.labels[maps.classes[0]], float(maps.probs[0]), seen, heat)
+        return Evidence(*self.captions(inputs, maps)[0], seen, heat)
+
+    def captions(self, inputs: Tensor, maps: Maps) -> list[tuple[str, float]]:
+        """What each map is for, and its probability: a class, or else the whole answer."""
+        if self.task.FLAT:
+            return [
+                (self.labels[n], float(p)) for n, p in zip(maps.classes, maps.probs, strict=True)
+            ]
+        answers = self.task.named_answers(self.forward(inputs), self.labels, 1)
+        return [(names[0], probs[0]) for names, probs in answers]
 
     def maps(
         self,
@@ -172,6 +187,8 @@ class Classifier:
         stage: int | None = None,
     ) -> Maps:
         classes = None if label is None else torch.full((len(inputs),), self._number(label))
+        if hasattr(self.module, "trace"):
+            return glimpse_maps(self.module, inputs, classes, self.task.probabilities)
         return class_maps(self.module, inputs, classes, method, stage, self.task.probabilities)
 
     def inputs(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -87,6 +88,28 @@ def class_maps(
     heat = heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-30)
     probs = probabilities(logits.detach()).gather(1, chosen)
     return Maps(heat.cpu(), chosen[:, 0].cpu(), probs[:, 0].cpu())
+
+
+@torch.no_grad()
+def glimpse_maps(
+    model: Any, images: Tensor, classes: Tensor | None, probabilities: Callable[[Tensor], Tensor]
+) -> Maps:
+    """How often each place was seen sharply, which is the same for any class.
+
+    For a string, the class is its first symbol.
+    """
+    trace, probs = model.trace(images), probabilities(model(images))
+    probs = probs[:, 0] if probs.ndim == 3 else probs
+    chosen = probs.argmax(1) if classes is None else classes.to(probs.device)
+
+    def covered(axis: int, side: int) -> Tensor:
+        centres = (torch.arange(side, device=images.device) + 0.5) / side
+        start, end = trace.boxes[:, :, axis, None], trace.boxes[:, :, axis + 2, None]
+        return ((start < centres) & (centres < end) & trace.used[:, :, None]).float()
+
+    heat = covered(1, images.shape[2]).mT @ covered(0, images.shape[3])
+    heat /= heat.amax((1, 2), keepdim=True).clamp(min=1)
+    return Maps(heat.cpu(), chosen.cpu(), probs.gather(1, chosen[:, None])[:, 0].cpu())
 
 
 def _layer(model: nn.Module, method: str, stage: int | None) -> nn.Module:

@@ -2,5 +2,6 @@
 
 from timm_sattn.models import registered
 from timm_sattn.models.fine_grained import registry
+from timm_sattn.models.glimpse import registry as glimpse_registry
 
-__all__ = ["registered", "registry"]
+__all__ = ["glimpse_registry", "registered", "registry"]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,14 +19,15 @@ BACKBONE = "timm/resnet50.a1_in1k@767268603ca0cb0bfe326fa87277f19c419566ef"
 
 @dataclass(frozen=True)
 class Entry:
-    """A tag such as `eca_resnet50.ft_cifar10`: a Hub repository, and usually a delta over it."""
+    """A tag such as `eca_resnet50.ft_cifar10`: a Hub repository, a delta over it, or a file."""
 
     name: str
     zoo: Path
     #: What a model folder's `config.json` would hold: labels, preprocessing, recipe, metrics.
     config: dict[str, Any]
-    #: The backbone if there is a delta, and else the full weights.
-    hub_id: str
+    #: The backbone if there is a delta, and else the full weights. None if those are our file.
+    hub_id: str | None
+    #: Of our file: the delta, or a small model's whole weights.
     delta_sha256: str | None = None
     backbone_sha256: str | None = None
 
@@ -35,16 +37,17 @@ class Entry:
 
     @property
     def delta_path(self) -> Path:
-        return self.zoo / "deltas" / f"{self.name}.safetensors"
+        return self.zoo / ("deltas" if self.hub_id else "weights") / f"{self.name}.safetensors"
 
     def pretrained_cfg(self) -> PretrainedCfg:
         fields = self.config["pretrained_cfg"] | {"label_names": self.config["label_names"]}
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+        if not self.hub_id:
+            return PretrainedCfg(**fields, file=str(self.delta_path))
         pool_size = tuple(-(-side // 32) for side in fields["input_size"][1:])
         return PretrainedCfg(**{"pool_size": pool_size, **fields}, hf_hub_id=self.hub_id)
 
-    def weights(self, backbone: StateDict) -> StateDict:
-        """The backbone plus the delta, after both have passed their checksums."""
+    def checked_bytes(self) -> bytes:
         check_format(self.config["timm_sattn"], self.path)
         delta = self.delta_path.read_bytes()
         check_checksum(
@@ -53,6 +56,11 @@ class Entry:
             str(self.delta_sha256),
             "Reinstall timm-sattn.",
         )
+        return delta
+
+    def weights(self, backbone: StateDict) -> StateDict:
+        """The backbone plus the delta, after both have passed their checksums."""
+        delta = self.checked_bytes()
         check_checksum(
             f"The backbone of {self.name}",
             backbone_checksum(backbone),
@@ -68,3 +76,8 @@ def read_catalogue(zoo: Path) -> dict[str, Entry]:
 
 
 ENTRIES = read_catalogue(ZOO)
+
+
+def cfgs_of(architectures: Collection[str]) -> dict[str, PretrainedCfg]:
+    tags = (name for name in ENTRIES if name.partition(".")[0] in architectures)
+    return {name: ENTRIES[name].pretrained_cfg() for name in tags}

@@ -88,7 +88,7 @@ default_cfgs = generate_default_cfgs(
             for variant, (plain, _, tags) in BACKBONES.items()
             for tag in tags
         },
-        **{name: entry.pretrained_cfg() for name, entry in catalogue.ENTRIES.items()},
+        **catalogue.cfgs_of(BACKBONES),
     }
 )
 

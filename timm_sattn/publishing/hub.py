@@ -6,7 +6,7 @@ from huggingface_hub import HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from timm_sattn.errors import SattnError, first_line, some
+from timm_sattn.errors import SattnError, some
 
 # timm's own uploader leaves this pickle, which would now hold other weights than the safetensors.
 _PICKLE = "pytorch_model.bin"
@@ -67,6 +67,9 @@ def _explain(error: Exception, repo: str) -> str:
     if status in (403, 404):
         owner = repo.partition("/")[0]
         return f"Your token may not write to {repo}. Use one with write access to '{owner}'."
+    answered = error if isinstance(error, HfHubHTTPError) else error.__cause__
+    # For a card that the Hub refuses, the client lists the reasons below its first line.
+    reason = getattr(answered, "server_message", None) or " ".join(str(error).split())[:500]
     # A client's complaint about a header would quote the token.
-    reason = first_line(error).replace(get_token() or "\0", "***")
+    reason = (reason or type(error).__name__).replace(get_token() or "\0", "***")
     return f"The upload to {repo} failed ({reason}). It is safe to run the command again."

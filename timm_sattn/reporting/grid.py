@@ -24,11 +24,11 @@ def fit(picture: Image.Image) -> Image.Image:
     return picture.resize((width, height))
 
 
-def _font(name: str) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", name), 13)
+def font(name: str = "DejaVuSans.ttf", size: int = 13) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", name), size)
 
 
-def _shorten(text: str, font: ImageFont.FreeTypeFont, room: float) -> str:
+def shorten(text: str, font: ImageFont.FreeTypeFont, room: float) -> str:
     """Cuts out the middle, since names tend to differ at either end."""
     text = " ".join(text.split())
     short, keep = text, min(len(text) // 2, 40)
@@ -40,7 +40,7 @@ def _shorten(text: str, font: ImageFont.FreeTypeFont, room: float) -> str:
 
 def draw_grid(headings: Sequence[Sequence[str]], rows: Sequence[Sequence[Cell]]) -> Image.Image:
     """`headings` has each column's lines; the first is bold."""
-    plain, bold = _font("DejaVuSans.ttf"), _font("DejaVuSans-Bold.ttf")
+    plain, bold = font(), font("DejaVuSans-Bold.ttf")
     heights = [_LINE + max(cell.picture.height for cell in row) + _GAP for row in rows]
     headings = [[line for line in lines if line] for lines in headings]
     top = 2 * _GAP + _LINE * max(map(len, headings))
@@ -49,11 +49,11 @@ def draw_grid(headings: Sequence[Sequence[str]], rows: Sequence[Sequence[Cell]])
     pen = ImageDraw.Draw(grid)
     for left, lines in zip(lefts, headings, strict=True):
         for number, line in enumerate(lines):
-            font, colour = (plain, "#555") if number else (bold, "black")
-            pen.text((left, _GAP + number * _LINE), _shorten(line, font, CELL_PX), colour, font)
+            face, colour = (plain, "#555") if number else (bold, "black")
+            pen.text((left, _GAP + number * _LINE), shorten(line, face, CELL_PX), colour, face)
     for row, height in zip(rows, heights, strict=True):
         for left, cell in zip(lefts, row, strict=True):
-            title = _shorten(cell.title, plain, CELL_PX - plain.getlength(f"  {cell.figure}"))
+            title = shorten(cell.title, plain, CELL_PX - plain.getlength(f"  {cell.figure}"))
             pen.text((left, top), f"{title}  {cell.figure}", "black", plain)
             grid.paste(cell.picture, (left, top + _LINE))
         top += height

@@ -17,6 +17,11 @@ _TAGS = {
     "a1_in1k": "Wightman, Touvron and Jégou, *ResNet strikes back: An improved training procedure "
     "in timm*, 2021."
 }
+#: Those of the Hub's fixed list that weights come under. It refuses a card with an unlisted id.
+_HUB_LICENCES = {
+    *("apache-2.0", "mit", "bsd-2-clause", "bsd-3-clause", "gpl-3.0", "agpl-3.0", "cc0-1.0"),
+    *("cc-by-4.0", "cc-by-sa-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0", "gemma", "unknown", "other"),
+}
 
 
 def as_text(value: object) -> str:
@@ -76,4 +81,6 @@ def _licence(licence: str | None) -> dict[str, Any]:
     if licence == NON_COMMERCIAL:
         terms = "https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/"
         return {"license": "other", "license_name": licence, "license_link": terms}
-    return {"license": licence}
+    if licence in _HUB_LICENCES or not licence:
+        return {"license": licence}
+    return {"license": "other", "license_name": re.sub(r"[^a-z0-9.]+", "-", licence.lower())}

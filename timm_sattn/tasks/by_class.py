@@ -1,10 +1,13 @@
 """Each class's figures against all the others, from scikit-learn."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
+import torch
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,21 @@ class ClassScores:
     f1: float
     roc_auc: float | None = None
     average_precision: float | None = None
+
+
+def counted_scores(targets: Tensor, guesses: Tensor) -> dict[int, tuple[int, float, float, float]]:
+    """Images, precision, recall and F1 of the classes that are true or guessed."""
+    from sklearn.metrics import precision_recall_fscore_support  # Slow to import.
+
+    numbers = torch.cat([targets, guesses[guesses >= 0]]).unique().tolist()
+    with warnings.catch_warnings(action="ignore"):  # It takes many small classes for a regression.
+        figures = precision_recall_fscore_support(
+            targets.numpy(), guesses.numpy(), labels=numbers, zero_division=0
+        )
+    return {
+        number: (int(n), 100 * float(precision), 100 * float(recall), 100 * float(f1))
+        for number, precision, recall, f1, n in zip(numbers, *figures, strict=True)
+    }
 
 
 def ranking_scores(truth: np.ndarray, values: np.ndarray) -> dict[str, float]:

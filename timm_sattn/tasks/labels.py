@@ -24,7 +24,7 @@ def class_order(labels: Iterable[str]) -> list[str]:
 
 def class_numbers(wanted: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
     """The numbers of a model's `classes` by name, once it is known to have all that are wanted."""
-    numbers = {clean_label(name): number for number, name in enumerate(classes)}
+    numbers = {clean_label(name) or name: number for number, name in enumerate(classes)}
     if unknown := class_order(set(wanted) - numbers.keys()):
         raise SattnError(
             f"The model does not know the classes {some(map(repr, unknown))}; it has "

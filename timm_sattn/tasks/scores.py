@@ -16,6 +16,8 @@ REASONS = {
 }
 _SPLITS = {"test": "Test", "val": "Validation", "train": "Training", "all": "Overall"}
 _SPLITS |= {"folds": "Cross-validated"}
+#: The figures of which less is better.
+ERRORS = {"loss", "cer"}
 #: The figures that need each class's ranking of all images, which takes longer.
 RANKED = {"roc_auc", "average_precision", "map"}
 

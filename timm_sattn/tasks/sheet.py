@@ -19,10 +19,12 @@ class Sheet:
         weakref.finalize(self, self._file.close)
         self._blocks: list[slice] = []
         self.height = self.width = 0
+        #: Of one image's numbers.
+        self.shape: tuple[int, ...] = ()
         waiting, cells = [], 0
         for batch in batches:
-            self.width = batch.shape[1]
-            for part in batch.split(max(1, CELLS // self.width)):
+            self.shape, self.width = batch.shape[1:], batch.shape[1:].numel()
+            for part in batch.flatten(1).split(max(1, CELLS // self.width)):
                 waiting.append(part.float().cpu())
                 if (cells := cells + part.numel()) >= CELLS:
                     self._write(waiting)
@@ -43,8 +45,9 @@ class Sheet:
         return block
 
     def rows(self) -> Iterator[tuple[slice, Tensor]]:
-        """Each block's place, and its (R, K) numbers."""
-        return ((rows, self._read(rows, 0, self.width).T.contiguous()) for rows in self._blocks)
+        """Each block's place, and its images' numbers."""
+        for rows in self._blocks:
+            yield rows, self._read(rows, 0, self.width).T.contiguous().view(-1, *self.shape)
 
     def columns(self) -> Iterator[Tensor]:
         step = max(1, CELLS // self.height)

@@ -1,6 +1,5 @@
 """Each image is of one class."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from timm_sattn.errors import some
-from timm_sattn.tasks.by_class import ClassScores, ranking_scores
+from timm_sattn.tasks.by_class import ClassScores, counted_scores, ranking_scores
 from timm_sattn.tasks.labels import class_numbers
 from timm_sattn.tasks.scores import Scores
 from timm_sattn.tasks.sheet import Sheet
@@ -113,7 +112,7 @@ print(labels[int(probs.argmax())], float(probs.max()))"""
         }
         per_class = {
             classes[number]: ClassScores(n, precision, recall, f1, **rankings.get(number, {}))
-            for number, (n, precision, recall, f1) in _by_class(targets, guesses).items()
+            for number, (n, precision, recall, f1) in counted_scores(targets, guesses).items()
         }
         return SingleLabelScores(
             split=split,
@@ -130,18 +129,3 @@ print(labels[int(probs.argmax())], float(probs.max()))"""
         totals = logits.double().logsumexp(1)
         losses = totals - logits.gather(1, targets[:, None])[:, 0]
         return guesses, self.confidence(logits), in_top5 & (guesses >= 0), losses, totals
-
-
-def _by_class(targets: Tensor, guesses: Tensor) -> dict[int, tuple[int, float, float, float]]:
-    """Images, precision, recall and F1 of the classes that are true or guessed."""
-    from sklearn.metrics import precision_recall_fscore_support  # Slow to import.
-
-    numbers = torch.cat([targets, guesses[guesses >= 0]]).unique().tolist()
-    with warnings.catch_warnings(action="ignore"):  # It takes many small classes for a regression.
-        figures = precision_recall_fscore_support(
-            targets.numpy(), guesses.numpy(), labels=numbers, zero_division=0
-        )
-    return {
-        number: (int(n), 100 * float(precision), 100 * float(recall), 100 * float(f1))
-        for number, precision, recall, f1, n in zip(numbers, *figures, strict=True)
-    }

@@ -1,7 +1,7 @@
 """What every task owns: from labels to targets, and from logits to answers and scores."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from timm.task import ClassificationTask
 from torch import Tensor, nn
 
+from timm_sattn.errors import SattnError
 from timm_sattn.tasks.by_class import ClassScores, mean_of
 from timm_sattn.tasks.confidence import Calibration, calibration_error, coverage_curve
 from timm_sattn.tasks.scores import Scores
@@ -54,9 +55,23 @@ class Task(BaseModel):
     SNIPPET: ClassVar[str]
     #: What `train.py` needs beyond class folders, which it otherwise takes its labels from.
     TRAIN_PY_TASK: ClassVar[str | None] = None
+    #: Whether there is one logit for each class, as a fitted head, a teacher and `train.py` need.
+    FLAT: ClassVar[bool] = True
+    #: The options of DATA that always go with it.
+    OPTIONS: ClassVar[dict[str, Any]] = {}
 
     kind: str = ""
     calibration: Calibration | None = None
+
+    def length_of(self, labels: Iterable[str]) -> int | None:
+        """The `max_length` that a new model needs for these labels, if it needs one."""
+        return None
+
+    def for_model(self, max_length: int | None) -> Self:
+        """As a model with that `max_length` carries it out. An error if it cannot."""
+        if max_length:
+            raise SattnError("This model reads strings. Add --sequence, or take another model.")
+        return self
 
     def shown(self, label: str) -> str:
         return ", ".join(self.classes_in(label))
@@ -111,6 +126,13 @@ class Task(BaseModel):
         """Each image's classes and their probabilities, the likeliest first."""
         probs, numbers = self.probabilities(logits).topk(self.most_answers(logits.shape[1], topk))
         return list(zip(numbers.tolist(), probs.tolist(), strict=True))
+
+    def named_answers(
+        self, logits: Tensor, labels: Sequence[str], topk: int | None
+    ) -> list[tuple[list[str], list[float]]]:
+        return [
+            ([labels[n] for n in numbers], probs) for numbers, probs in self.answers(logits, topk)
+        ]
 
     def decisions(self, logits: Tensor) -> list[list[int]]:
         """The classes that the model holds each image to have."""

@@ -41,6 +41,8 @@ class Augment:
     def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         recipe, size = self.recipe, self.preprocessing.size
         bicubic = recipe.train_interpolation == "bicubic"
+        if not (self.policy or recipe.color_jitter):  # Grey has three equal channels.
+            images = images[:, : self.preprocessing.input_size[0]]
         images = resized_crop(images.float(), self._boxes(images), size, bicubic).clamp_(0, 255)
         if self.policy:  # It works on one PIL image at a time, and takes the jitter's place.
             pixels = images.round().byte().permute(0, 2, 3, 1).cpu().numpy()

@@ -21,6 +21,7 @@ _SPREAD = 0.5
 class Answers:
     logits: Sheet
     targets: Tensor
+    classes: int
     #: (N,) a number that related images share.
     groups: np.ndarray
     source: Literal["left_out", "val"]
@@ -35,7 +36,8 @@ def fit_temperature(task: Task, answers: Answers) -> float:
     def surprise(log: float) -> float:
         total = 0.0
         for rows, logits in sheet.rows():
-            shares = task.shares(targets[rows], sheet.width) * weights[rows, None]
+            shares = task.shares(targets[rows], answers.classes)
+            shares *= weights[rows].view(-1, *[1] * len(sheet.shape))
             total += len(logits) * float(
                 criterion(logits.nan_to_num(0, 0, 0) / math.exp(log), shares)
             )
@@ -71,8 +73,10 @@ def calibrated(task: Task, answers: Answers, temperature: float | None) -> Task:
     task = task.tuned(lambda: logits, answers.targets)
     if temperature is None:
         return task.model_copy(update={"calibration": None})
-    classes, weights = [*map(str, range(logits.width))], task.weights(answers.targets)
-    _, outcomes = task.score(logits, answers.targets, classes, "val", ranked=False)
+    weights = task.weights(answers.targets)
+    _, outcomes = task.score(
+        logits, answers.targets, [*map(str, range(answers.classes))], "val", ranked=False
+    )
     calibration = Calibration(
         source=answers.source,
         images=logits.height,

@@ -58,7 +58,8 @@ def _seconds_per_image(
     recipe, count = draft.model_copy(update={"torchcompile": ""}), min(draft.batch_size, 32)
     stepper = Stepper(deepcopy(model).train(), recipe, dataset.task, processes)
     images = torch.randn(count, *draft.input_size, device=processes.device)
-    shares = torch.full((count, len(dataset.classes)), 1 / len(dataset.classes)).to(images)
+    targets = dataset.task.targets([dataset.train[0].label] * count, dataset.classes)
+    shares = dataset.task.shares(targets, len(dataset.classes)).to(images)
     for _ in range(2):  # The first step also prepares its kernels.
         started = time.perf_counter()
         float(stepper.step(images, shares))

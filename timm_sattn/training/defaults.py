@@ -62,7 +62,7 @@ def complete(
         batch_size = min(batch_size, 32)
     steps = epochs * count / ((recipe.batch_size or batch_size) * (recipe.grad_accum_steps or 1))
     aspect = width / height
-    long_run = epochs * count * height * width > _LONG_RUN and hardware.can_compile(device)
+    long_run = epochs * count * height * width > _LONG_RUN and gpu and hardware.can_compile(device)
     chosen = {
         "input_size": input_size,
         "crop_pct": 1.0,

@@ -16,7 +16,7 @@ from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.errors import SattnError
 from timm_sattn.storage.run_folder import Run
-from timm_sattn.tasks.scores import RANKED, Scores
+from timm_sattn.tasks.scores import ERRORS, RANKED, Scores
 from timm_sattn.tasks.sheet import Sheet
 from timm_sattn.tasks.task import Outcomes
 from timm_sattn.training.augment import Augment
@@ -95,7 +95,7 @@ class Trainer:
 
     def _merit(self, row: dict[str, float]) -> float:
         merit = row[f"val_{self.recipe.eval_metric}"] * (
-            -1 if self.recipe.eval_metric == "loss" else 1
+            -1 if self.recipe.eval_metric in ERRORS else 1
         )
         return -math.inf if math.isnan(merit) else merit
 

@@ -107,7 +107,9 @@ def fit_probe(
     model.keep(counts)
     fast.keep(counts[:1])
     fitter.write(best, model.heads[0], (partial(fast.blocks, 0), form))
-    answers = Answers(Sheet([best.left_out]), fitter.targets, fitter.groups.numpy(), "left_out")
+    answers = Answers(
+        Sheet([best.left_out]), fitter.targets, fitter.classes, fitter.groups.numpy(), "left_out"
+    )
     return Probed(form, args, answers)
 
 

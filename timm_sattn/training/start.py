@@ -22,6 +22,7 @@ from timm_sattn.models.registered import has_gate_argument
 from timm_sattn.models.traits import has_attention
 from timm_sattn.storage.model_config import ModelConfig
 from timm_sattn.storage.model_folder import load_model
+from timm_sattn.tasks import Task
 from timm_sattn.tasks.labels import class_order
 from timm_sattn.training.recipe import NO_GATE, Recipe
 
@@ -31,6 +32,8 @@ class Start:
     model: Any
     #: The arguments that rebuild it.
     args: dict[str, Any]
+    #: The data's task, as this model carries it out.
+    task: Task
     #: Whether its head knows nothing yet.
     new_head: bool
     #: The classes that are new to a head which knows others.
@@ -58,6 +61,8 @@ def load_start(recipe: Recipe, dataset: Dataset) -> Start:
         return load_model(recipe.model, recipe.pretrained, to_train=True, **{**dropout, **args})
 
     model, config = load()
+    task = dataset.task.for_model(getattr(model, "max_length", None))
+    task.length_of(sample.label for sample in dataset.samples)
     size = recipe.input_size[1:] if recipe.input_size else (recipe.img_size, recipe.img_size)
     cfg = config.pretrained_cfg
     if (
@@ -99,8 +104,10 @@ def load_start(recipe: Recipe, dataset: Dataset) -> Start:
         model, args = _as_probe(model, args, len(labels))
     _freeze(with_rank(model, recipe.model_kwargs.get("rank")), recipe)
     new_classes = [number for number in range(len(labels)) if places and number not in places]
-    own_size = (args.get("in_chans", 3), *cfg["input_size"][1:]) if tuned else None
-    return Start(model, args, new_head and not places, new_classes, own_size)
+    own_size = (
+        (args.get("in_chans", cfg["input_size"][0]), *cfg["input_size"][1:]) if tuned else None
+    )
+    return Start(model, args, task, new_head and not places, new_classes, own_size)
 
 
 def _places(config: ModelConfig, labels: Sequence[str]) -> dict[int, int]:
@@ -117,19 +124,20 @@ def _keep_rows(
 ) -> None:
     """Fill a new head from the old one. A new class starts as the mean of the old ones."""
     for name, new in model.named_parameters():
-        before = old.get(name, new)
-        if before is not new and (len(new), *before.shape) == (
-            model.num_classes,
-            count,
+        before, classes = old.get(name, new), model.num_classes
+        if before is not new and (len(before) - count, *before.shape[1:]) == (
+            len(new) - classes,
             *new.shape[1:],
         ):
-            new.copy_(before.mean(0))
+            new[:classes], new[classes:] = before[:count].mean(0), before[count:]  # A string's end.
             new[list(places)] = before[list(places.values())]
 
 
 def _as_probe(network: Any, args: dict[str, Any], classes: int) -> tuple[nn.Module, dict[str, Any]]:
     if isinstance(network, FineGrainedModel):
         raise SattnError("A probe needs a plain backbone, and this model wraps one. Name that one.")
+    if getattr(network, "max_length", None):
+        raise SattnError("A probe cannot read strings. Leave out --recipe probe.")
     network.reset_classifier(0)
     cfg = network.pretrained_cfg
     model = BilinearProbe(network, width=width_for(network, classes), num_classes=classes)

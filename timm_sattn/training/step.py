@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from timm_sattn import hardware
+from timm_sattn.console import note
 from timm_sattn.models.families import FAMILIES
 from timm_sattn.tasks.task import Task
 from timm_sattn.training.objective import Objective
@@ -84,9 +85,11 @@ class Stepper:
         objective: nn.Module = Objective(model, task, recipe, teacher, frequencies)
         if processes.count > 1:
             objective = DistributedDataParallel(objective)
-        self.objective: Callable[[Tensor, Tensor], Tensor] = (
-            torch.compile(objective, dynamic=False) if recipe.torchcompile else objective
-        )
+        self.objective: Callable[[Tensor, Tensor], Tensor] = objective
+        if recipe.torchcompile and hardware.can_compile(self.device):
+            self.objective = torch.compile(objective, dynamic=False)
+        elif recipe.torchcompile:
+            note("Not compiling: that needs a compiler, Python's headers and, on a GPU, Triton.")
         self.replays = (
             self.device.type == "cuda"
             and processes.count == 1
@@ -141,6 +144,7 @@ class Stepper:
 def precision_of(recipe: Recipe, device: torch.device) -> torch.dtype:
     if recipe.amp is False:
         return torch.float32
-    if recipe.amp_dtype:
+    # A GPU without bfloat16, such as a T4, would emulate it slowly, and has float16 instead.
+    if recipe.amp_dtype == "float16" or (recipe.amp_dtype and device.type != "cuda"):
         return getattr(torch, recipe.amp_dtype)
     return hardware.training_dtype(device)

@@ -1,6 +1,7 @@
 """Whether a run probes, fine-tunes or does both, where its settings leave that open."""
 
 from timm_sattn.data.dataset import Dataset
+from timm_sattn.tasks import Task
 from timm_sattn.training.closed_form import LANDMARKS
 from timm_sattn.training.head_start import takes_fitted_head
 from timm_sattn.training.recipe import PROBE_BACKBONE, Recipe
@@ -14,9 +15,11 @@ _NEUTRAL = {"model", "seed", "img_size", "input_size", "crop_pct", "crop_mode", 
 _NEUTRAL |= {"amp", "amp_dtype", "sattn"}
 
 
-def with_default_model(recipe: Recipe) -> Recipe:
+def with_default_model(recipe: Recipe, task: Task) -> Recipe:
     """A single run with no model probes first, unless its settings are about a given network."""
     given, extras = recipe.given(), recipe.sattn
+    if not task.FLAT:
+        return Recipe(**{"model": "dram", **given})
     about_a_network = recipe.model_kwargs or extras.gate or extras.freeze or extras.head == "random"
     if "model" in given or about_a_network or not recipe.pretrained:
         return recipe
@@ -25,8 +28,13 @@ def with_default_model(recipe: Recipe) -> Recipe:
 
 
 def settled(recipe: Recipe, start: Start, dataset: Dataset) -> Recipe:
+    if hasattr(start.model, "settings_for"):
+        own = start.model.settings_for(len(dataset.train))
+        recipe = recipe.model_copy(update={k: v for k, v in own.items() if k not in recipe.given()})
     extras = recipe.sattn
-    fitted = recipe.pretrained and start.new_head and takes_fitted_head(start.model)
+    fitted = (
+        recipe.pretrained and start.new_head and start.task.FLAT and takes_fitted_head(start.model)
+    )
     update: dict[str, object] = {
         "head": "fitted" if extras.probe or (fitted and extras.head != "random") else "random"
     }

@@ -25,6 +25,8 @@ class Teacher:
         task: Task,
         device: torch.device,
     ) -> None:
+        if not task.FLAT:
+            raise SattnError(f"A teacher cannot teach {task.kind} data. Leave out kd_model_name.")
         model, config = load_model(name)
         own = config.class_names if set(config.class_names) == set(classes) else config.labels
         if odd := sorted(set(own) ^ set(classes)):

@@ -83,7 +83,10 @@ def convert(
 
     scan = Scan(dataset, skip_bad)
     seen = seen_by_train_py(args, scan, place)
-    preprocessing = Preprocessing.of(cfg, **args | {"crop_mode": args.get("crop_mode") or "center"})
+    # timm leaves the config's three channels beside --in-chans, unless a size is given too.
+    preprocessing = Preprocessing.of(
+        cfg | {"input_size": (channels, *cfg["input_size"][1:])}, **args
+    )
     provenance = Provenance(
         trainer="timm's train.py",
         data=DataSummary.of(dataset, scan.whole()),

@@ -20,7 +20,9 @@ from timm_sattn.errors import SattnError
 from timm_sattn.inference.attention import Attention, read_attention
 from timm_sattn.inference.classifier import MARGIN, Classifier
 from timm_sattn.inference.maps import Maps
-from timm_sattn.outputs import PICTURE_MARK, require_replaceable
+from timm_sattn.models.glimpse.base import Trace
+from timm_sattn.outputs import PICTURE_MARK, output_file
+from timm_sattn.reporting.glimpses import path_picture, readings_picture
 from timm_sattn.reporting.grid import CELL_PX, Cell, draw_grid, fit
 from timm_sattn.storage.atomic import written_aside
 from timm_sattn.storage.model_folder import load_model
@@ -59,10 +61,7 @@ def explain(
     device: str | None = None,
 ) -> Explanation:
     """Write one row for each image: the original, then each model's map of what it saw of it."""
-    out, samples = Path(out).expanduser(), list(samples_in(images))
-    if out.suffix.lower() != ".png":
-        raise SattnError(f"--out must end in .png, and {out} does not.")
-    require_replaceable(out, PICTURE_MARK)
+    out, samples = output_file(out, PICTURE_MARK, ".png"), list(samples_in(images))
     if not 0 < len(samples) <= MAX_IMAGES:
         raise SattnError(f"One picture takes 1 to {MAX_IMAGES:,} images, not {len(samples):,}.")
     originals = list(parallel_map(_original, samples, worker_count(samples)))
@@ -105,24 +104,35 @@ def _explain_model(model: str | Path, request: _Request) -> tuple[Maps, Columns]
         if request.attention:
             gates = read_attention(module.to(request.device), inputs, request.stage)
         regions = fast.regions(inputs).cpu().numpy() if hasattr(fast, "regions") else None
-        for row, pixels in enumerate(batch.pixels):
-            seen = fit(Image.fromarray(pixels))
-            picture = heatmaps.overlay(seen, maps.heat[row].numpy())
-            if regions is not None:
-                heatmaps.draw_regions(picture, regions[row])
-            cells = {
-                _TITLES[request.method]: Cell(
-                    picture, labels[maps.classes[row]], f"{maps.probs[row]:.0%}"
-                )
-            }
+        trace = fast.trace(inputs) if hasattr(fast, "trace") else None
+        for row, (label, prob) in enumerate(classifier.captions(inputs, maps)):
+            seen = fit(whole := Image.fromarray(batch.pixels[row]))
+            if trace:
+                cells = _glimpse_cells(trace, row, whole, labels, (label, f"{prob:.0%}"))
+            else:
+                picture = heatmaps.overlay(seen, maps.heat[row].numpy())
+                if regions is not None:
+                    heatmaps.draw_regions(picture, regions[row])
+                cells = {_TITLES[request.method]: Cell(picture, label, f"{prob:.0%}")}
             for title, cell in (cells | _attention_cells(gates, row, seen)).items():
                 columns.setdefault((*name, title), []).append(cell)
         parts.append(maps)
-    if request.attention and len(columns) == 1:
+    if request.attention and gates is None:
         note(f"{model} has no gates, so there is no attention to show.")
     return Maps(
         *(torch.cat(field) for field in zip(*(vars(p).values() for p in parts), strict=True))
     ), columns
+
+
+def _glimpse_cells(
+    trace: Trace, row: int, seen: Image.Image, labels: Sequence[str], caption: tuple[str, str]
+) -> dict[str, Cell]:
+    boxes, names = trace.boxes[row, trace.used[row]].cpu().numpy(), [*labels, "end"]
+    readings = [names[number] for number in trace.classes[row, trace.used[row]]]
+    return {
+        "Glimpses": Cell(path_picture(seen, boxes), *caption),
+        "What it read at each": Cell(readings_picture(seen, boxes, readings), ""),
+    }
 
 
 def _attention_cells(gates: Attention | None, row: int, seen: Image.Image) -> dict[str, Cell]:

@@ -105,9 +105,13 @@ def _images_for_int8(scan: Scan, seen: Seen) -> tuple[list[Sample], list[Sample]
     return calibration, others[:AGREEMENT_IMAGES]
 
 
-def _decisions(classifier: Classifier, samples: Sequence[Sample]) -> list[set[int]]:
+def _decisions(classifier: Classifier, samples: Sequence[Sample]) -> list[list[int]]:
     task = classifier.task
-    return [set(a) for *_, logits in classifier.outputs(samples) for a in task.decisions(logits)]
+    return [
+        a if not task.FLAT else sorted(a)
+        for *_, logits in classifier.outputs(samples)
+        for a in task.decisions(logits)
+    ]
 
 
 def _inputs(classifier: Classifier, samples: Sequence[Sample]) -> list[Tensor]:

@@ -38,6 +38,7 @@ from timm_sattn.training.calibrating import Answers, calibrated, divide_logits, 
 from timm_sattn.training.closed_form import LANDMARKS, HeadFitter
 from timm_sattn.training.deadline import within_minutes
 from timm_sattn.training.defaults import complete
+from timm_sattn.training.from_scratch import sized_for
 from timm_sattn.training.head_start import fit_head, fit_new_rows, soften, takes_fitted_head
 from timm_sattn.training.images import ImagePool
 from timm_sattn.training.loop import History, Trainer
@@ -71,8 +72,13 @@ class Learning:
         self.job, self.pool, self.processes, self.report = job, job.pool, job.processes, report
         scan, dataset = job.pool.scan, job.pool.scan.dataset
         # A resumed run keeps what was chosen for it, also on another machine.
-        self.asked = make_recipe(earlier.recipe) if earlier else job.recipe
+        self.asked = (
+            make_recipe(earlier.recipe)
+            if earlier
+            else sized_for(job.recipe, dataset, self.pool.sizes)
+        )
         start = load_start(self.asked, dataset)
+        dataset = replace(dataset, task=start.task)
         self.model, self.args, self.new_classes = start.model, start.args, start.new_classes
         if not earlier:
             self.asked = settled(self.asked, start, dataset)
@@ -85,7 +91,8 @@ class Learning:
         self.form = self._read(draft)
         self.inherited = lineage.inherited_by(self.asked.as_dict(), scan)
         on_val = self.asked.sattn.train_on_val
-        self.split = lineage.split_for_training(scan, self.inherited, on_val, job.rules)
+        split = lineage.split_for_training(scan, self.inherited, on_val, job.rules)
+        self.split = replace(split, task=start.task)
         note("\n".join([self.split.summary(), *conflicts_in(scan.whole())]))
         if not (self.split.val or on_val):
             note("Nothing can be held out for validation.")
@@ -151,7 +158,12 @@ class Learning:
         self.form = self._read(recipe)
         if recipe.sattn.head == "fitted" and not recipe.sattn.probe:
             self.model = self.processes.on_writer(self._with_fitted_head)
-        elif self.new_classes and not recipe.sattn.probe and takes_fitted_head(self.model):
+        elif (
+            self.new_classes
+            and not recipe.sattn.probe
+            and self.task.FLAT
+            and takes_fitted_head(self.model)
+        ):
             self.model = self.processes.on_writer(self._with_new_rows)
         split = replace(self.split, task=self.task)
         probe = deepcopy(self.model.state_dict()) if recipe.sattn.probe else {}
@@ -196,7 +208,13 @@ class Learning:
 
     def _calibrate(self, logits: Sheet) -> Task:
         """On the validation images. The model takes the temperature."""
-        answers = Answers(logits, self._targets(self.split.val), bundles(self.split.val), "val")
+        answers = Answers(
+            logits,
+            self._targets(self.split.val),
+            len(self.run.labels),
+            bundles(self.split.val),
+            "val",
+        )
         temperature = fit_temperature(self.task, answers) if self.asked.sattn.calibrate else None
         taken = temperature and divide_logits(self.model, temperature, self.form.input_size)
         return calibrated(self.task, answers, temperature if taken else None)

@@ -25,7 +25,8 @@ def load(model: str | Path, device: str | None = None) -> Classifier:
 
 def scan_for(config: ModelConfig, data: Data, skip_bad: bool | None, options: DataOptions) -> Scan:
     provenance = config.timm_sattn
-    dataset = open_as_before(data, provenance.data.options if provenance.data else {}, **options)
+    remembered = provenance.data.options if provenance.data else {}
+    dataset = open_as_before(data, remembered | provenance.task.OPTIONS, **options)
     if dataset.task.kind not in (provenance.task.kind, SingleLabel().kind):
         raise SattnError(f"The model is not one for {dataset.task.kind} data. Train one on it.")
     return Scan(dataset, skip_bad, provenance.reading)

@@ -19,6 +19,7 @@ from timm_sattn.data.plain_copy import copy_as_plain
 from timm_sattn.data.samples import Sample
 from timm_sattn.data.scan import Scan
 from timm_sattn.data.sources import open_dataset
+from timm_sattn.errors import SattnError
 from timm_sattn.storage.atomic import require_empty, write_bytes, write_json, written_aside
 from timm_sattn.storage.lineage import split_for_training
 from timm_sattn.storage.seen import Seen
@@ -45,6 +46,8 @@ def prepare(
     require_empty(out)
     scan = Scan(open_dataset(data, **options), skip_bad)
     scan.dataset.require_trainable()
+    if not scan.dataset.task.FLAT:
+        raise SattnError("timm's train.py has no such task. Use 'timm-sattn train' for this data.")
     dataset = split_for_training(scan, Seen(), train_on_val)
     note("\n".join([dataset.summary(), *conflicts_in(scan.whole())]))
     task, classes = dataset.task, dataset.classes

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from timm_sattn import hardware
 from timm_sattn.console import note
-from timm_sattn.errors import SattnError
 from timm_sattn.inference.mistakes import gather_results
 from timm_sattn.inference.scoring import score_unseen
 from timm_sattn.storage import lineage
@@ -42,19 +41,13 @@ def _trained_fold(job: Job, count: int) -> Run:
 
 def _trained(job: Job, run: Run | None, report: Callable[[Run], None]) -> Run:
     if not run or run.kept_epoch is None:
-        try:
+        with hardware.enough_memory("Lower --batch-size or --img-size."):
             learning = Learning(job, run, report)
             if learning.asked.sattn.probe:
                 learning.probe()
             if learning.asked.sattn.probe != "only":
                 learning.fine_tune()
-            run = learning.run
-        except (MemoryError, RuntimeError) as error:
-            if not hardware.is_out_of_memory(error):
-                raise
-            raise SattnError(
-                "Training ran out of memory. Lower --batch-size or --img-size."
-            ) from error
+        run = learning.run
     job.processes.on_writer(lambda: _drop_checkpoints(job.folder))
     return run
 

@@ -93,8 +93,9 @@ def train(
     base = read_recipe(find_recipe(recipe, family) if recipe else None, {**settings, **changes})
     models = [model] if isinstance(model, str | Path) else model
     # A run that has begun keeps the default model of its day.
-    if not models and (base.sattn.probe or not (gate or seeds > 1 or _began_without_probe(out))):
-        base = with_default_model(base)
+    compares = gate or (seeds > 1 and dataset.task.FLAT)
+    if not models and (base.sattn.probe or not (compares or _began_without_probe(out))):
+        base = with_default_model(base, dataset.task)
     requests = plan_study(out, base, models, [gate] if isinstance(gate, str) else gate, seeds)
     dataset.require_trainable()
     with join(hardware.pick_device(device)) as processes, _locked(out, processes):

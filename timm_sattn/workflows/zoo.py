@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 
 from timm_sattn import hardware
 from timm_sattn.data.credits import credit_of
@@ -17,14 +17,19 @@ from timm_sattn.inference.classifier import Classifier
 from timm_sattn.inference.scoring import score_split
 from timm_sattn.models import catalogue
 from timm_sattn.models.delta import apply_delta, backbone_checksum, pack_delta
+from timm_sattn.models.glimpse.registry import starts_from_scratch
 from timm_sattn.models.low_rank import StateDict, join_state
 from timm_sattn.models.registered import IMAGENET_TAGS
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_bytes, write_json
 from timm_sattn.storage.lineage import seen_by
+from timm_sattn.storage.model_config import ModelConfig
 from timm_sattn.storage.model_folder import SEEN, file_of, load_model
 from timm_sattn.storage.run_folder import FACTORS
 from timm_sattn.workflows.load import scan_for
+
+MAX_WHOLE_BYTES = 2_000_000
+_OUR_LICENCE = {"license": "apache-2.0"}
 
 
 @dataclass(frozen=True)
@@ -63,37 +68,39 @@ def zoo_pack(
 ) -> ZooModel:
     """Turn a low-rank run, or what `convert` made of one, into a delta and a catalogue entry.
 
+    A model that is small enough is packed whole.
     The entry's figures are measured on the rounded weights, on the test split of `data`.
     """
     factors = Path(run).expanduser() / FACTORS
-    if not factors.is_file():
+    module, config = load_model(Path(run))
+    whole = {key: value.half() for key, value in module.state_dict().items()}
+    is_small = starts_from_scratch(config.architecture) and len(save(whole)) < MAX_WHOLE_BYTES
+    if not (is_small or factors.is_file()):
         raise SattnError(
             f"{run} is not a finished low-rank run. Train with --set model_kwargs.rank=32."
         )
-    module, config = load_model(Path(run))
     scan = scan_for(config, data, None, options)
     dataset = scan.dataset
     if not dataset.test:
         raise SattnError(f"{dataset.name} has no test split, and a zoo entry needs a test figure.")
-    tag = tag or f"ft_{dataset.name}"
+    tag = tag or "ft_" * (not is_small) + dataset.name.replace("-", "_")
     if not re.fullmatch(r"\w+", tag, re.ASCII) or tag in IMAGENET_TAGS:
         raise SattnError(
             f"'{tag}' cannot be a tag. Give --tag, in letters, digits and underscores."
         )
     name = f"{config.architecture}.{tag}"
-    entry = catalogue.Entry(name, Path(zoo), config.as_dict(), catalogue.BACKBONE)
+    entry = catalogue.Entry(
+        name, Path(zoo), config.as_dict(), None if is_small else catalogue.BACKBONE
+    )
     if entry.path.exists() and not force:
         raise SattnError(f"The zoo has {name} already. Give another --tag, or --force.")
 
-    trained = load_file(factors)
-    backbone = load_model(f"hf-hub:{catalogue.BACKBONE}")[0].state_dict()
-    if config.model_args or not _rebuilds(module.state_dict(), backbone, trained):
-        raise SattnError(
-            f"{run} is no delta over ResNet-50's a1_in1k weights with the default model "
-            "arguments. Share it with 'timm-sattn publish' instead."
-        )
-    delta = pack_delta(trained)
-    module.load_state_dict(apply_delta(backbone, delta))
+    if is_small:
+        delta, state, checksum = save(whole), whole, None
+        config = config.model_copy(update={"pretrained_cfg": config.pretrained_cfg | _OUR_LICENCE})
+    else:
+        delta, state, checksum = _delta_of(module.state_dict(), config, factors)
+    module.load_state_dict(state)
     classifier = Classifier.of(module, config, hardware.pick_device(device))
     scored = score_split(
         classifier, seen_by(config.timm_sattn, file_of(Path(run), SEEN), scan), scan, "test"
@@ -106,11 +113,24 @@ def zoo_pack(
         entry,
         config=config.with_scores(scored.scores).as_dict(),
         delta_sha256=hashlib.sha256(delta).hexdigest(),
-        backbone_sha256=backbone_checksum(backbone),
+        backbone_sha256=checksum,
     )
     write_bytes(entry.delta_path, delta)
     write_json(entry.path, {k: v for k, v in vars(entry).items() if k not in ("name", "zoo")})
     return _describe(entry)
+
+
+def _delta_of(state: StateDict, config: ModelConfig, factors: Path) -> tuple[bytes, StateDict, str]:
+    """With the weights that it gives, and its backbone's checksum."""
+    trained = load_file(factors)
+    backbone = load_model(f"hf-hub:{catalogue.BACKBONE}")[0].state_dict()
+    if config.model_args or not _rebuilds(state, backbone, trained):
+        raise SattnError(
+            f"{factors.parent} is no delta over ResNet-50's a1_in1k weights with the default model "
+            "arguments. Share it with 'timm-sattn publish' instead."
+        )
+    delta = pack_delta(trained)
+    return delta, apply_delta(backbone, delta), backbone_checksum(backbone)
 
 
 def _rebuilds(state: StateDict, backbone: StateDict, trained: StateDict) -> bool:

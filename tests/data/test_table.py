@@ -32,6 +32,7 @@ def test_a_csv_equals_the_folders(data, tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("café", "\u200bcafé\0"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
@@ -86,7 +87,8 @@ def test_an_unclear_file_names_its_cause(tmp_path, content, cause):
 
 def test_a_path_is_found_in_either_unicode_form(tmp_path):
     class_folders(tmp_path, [unicodedata.normalize("NFD", "café")], 1)
-    assert read(tmp_path, "path,label\ncafé/0.png,a")[0][1].is_file()
+    for cell in ("café/0.png", "café/0"):
+        assert read(tmp_path, f"path,label\n{cell},a")[0][1].is_file()
 
 
 @given(st.text("a1 ,;\"'=\n犬", min_size=1).map(str.strip).filter(bool), st.sampled_from(",;\t"))

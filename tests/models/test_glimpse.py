@@ -11,12 +11,12 @@ from torch.nn import functional as F
 import timm_sattn
 from tests.making import class_folders, plain_timm_logits
 from timm_sattn import SattnError
-from timm_sattn.models.glimpse.base import policy_loss
+from timm_sattn.models.glimpse.reinforce import policy_loss
 from timm_sattn.training.checkpoints import Checkpoints
 from timm_sattn.training.loop import Trainer
 
-#: Three shapes with as many bright pixels each.
-SHAPES = {"0": np.eye(6), "7": np.eye(6)[::-1], "a": np.eye(6)[[2] * 6]}
+#: Three textures, which only a sharp patch tells apart.
+SHAPES = dict(zip("07a", [*np.indices((6, 6)) % 2, np.indices((6, 6)).sum(0) % 2], strict=True))
 
 
 def test_the_policy_gradient_is_the_exact_one():
@@ -66,7 +66,7 @@ def drawn(label, chance, size):
 
 def test_learnt_glimpses_beat_random_ones(tmp_path):
     chance, labels = np.random.default_rng(0), [*SHAPES] * 700
-    data = [drawn(label, chance, (32, 32)) for label in labels], labels
+    data = [drawn(label, chance, (24, 24)) for label in labels], labels
     learnt, random = (
         timm_sattn.train(
             data,
@@ -78,7 +78,7 @@ def test_learnt_glimpses_beat_random_ones(tmp_path):
                     "locations": kind,
                     "patch": 6,
                     "scales": 3,
-                    "glimpses": 3,
+                    "glimpses": 2,
                     "width": 64,
                 },
                 "no_aug": True,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 
 from timm_sattn.data.columns import Table
@@ -37,6 +38,7 @@ def _rows(file: Path) -> list[tuple[int, list[str]]]:
     _refuse_other_files(file)
     try:
         text = file.read_text(encoding="utf-8-sig")
+        text = re.sub(r"\Asep=.(?=\n)", "", text)  # A line that tells Excel the delimiter.
         dialect = csv.Sniffer().sniff(text.lstrip().partition("\n")[0], delimiters=",;\t|")
         reader = csv.reader(
             io.StringIO(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True

@@ -33,7 +33,7 @@ class Locator:
             return found
         name = PurePosixPath(clean_label(cell)).name
         for key in (name, _number(name)):
-            files = self._beside(paths[0].parent).get(key)
+            files = next(filter(None, (self._beside(path.parent).get(key) for path in paths)), None)
             files = files or (self._below.get(key) if self.search and "/" not in cell else None)
             if files and len(files) > 1:
                 names = some(os.path.relpath(file, self.folder) for file in sorted(files))

@@ -19,7 +19,11 @@ _SOFTNESS, _PENALTY = 0.4, 0.05
 
 def takes_fitted_head(model: Any) -> bool:
     head = model.get_classifier()
-    linear = isinstance(head, nn.Linear) and head.bias is not None
+    linear = (
+        isinstance(head, nn.Linear)
+        and head.bias is not None
+        and len(head.bias) == model.num_classes
+    )
     return linear and (isinstance(model, BilinearProbe) or hasattr(model, "forward_head"))
 
 

@@ -32,9 +32,7 @@ def settled(recipe: Recipe, start: Start, dataset: Dataset) -> Recipe:
         own = start.model.settings_for(len(dataset.train))
         recipe = recipe.model_copy(update={k: v for k, v in own.items() if k not in recipe.given()})
     extras = recipe.sattn
-    fitted = (
-        recipe.pretrained and start.new_head and start.task.FLAT and takes_fitted_head(start.model)
-    )
+    fitted = recipe.pretrained and start.new_head and takes_fitted_head(start.model)
     update: dict[str, object] = {
         "head": "fitted" if extras.probe or (fitted and extras.head != "random") else "random"
     }

@@ -20,7 +20,7 @@ from timm_sattn.errors import SattnError
 from timm_sattn.inference.attention import Attention, read_attention
 from timm_sattn.inference.classifier import MARGIN, Classifier
 from timm_sattn.inference.maps import Maps
-from timm_sattn.models.glimpse.base import Trace
+from timm_sattn.models.glimpse.records import Trace
 from timm_sattn.outputs import PICTURE_MARK, output_file
 from timm_sattn.reporting.glimpses import path_picture, readings_picture
 from timm_sattn.reporting.grid import CELL_PX, Cell, draw_grid, fit

@@ -16,7 +16,6 @@ from torch import nn
 from timm_sattn import __version__, hardware
 from timm_sattn.console import note
 from timm_sattn.data.conflicts import conflicts_in
-from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.marks import bundles
 from timm_sattn.data.preprocessing import Preprocessing
 from timm_sattn.data.samples import Sample
@@ -158,12 +157,7 @@ class Learning:
         self.form = self._read(recipe)
         if recipe.sattn.head == "fitted" and not recipe.sattn.probe:
             self.model = self.processes.on_writer(self._with_fitted_head)
-        elif (
-            self.new_classes
-            and not recipe.sattn.probe
-            and self.task.FLAT
-            and takes_fitted_head(self.model)
-        ):
+        elif self.new_classes and not recipe.sattn.probe and takes_fitted_head(self.model):
             self.model = self.processes.on_writer(self._with_new_rows)
         split = replace(self.split, task=self.task)
         probe = deepcopy(self.model.state_dict()) if recipe.sattn.probe else {}
@@ -183,11 +177,7 @@ class Learning:
 
         history, kept_epoch = trainer.fit(record)
         self.run = replace(self.run, history=history)
-        if before is not None and not _clearly_better(
-            np.stack([trainer.right(), before])
-            * self.task.weights(self._targets(split.val)).numpy(),
-            split,
-        ):
+        if before is not None and not self._clearly_better(trainer.right(), before):
             note(
                 "Fine-tuning was not clearly better on the validation images, so the probe is kept."
             )
@@ -198,6 +188,13 @@ class Learning:
             if split.val:
                 self.task = self._calibrate(trainer.logits(self.model))
         self._save(kept_epoch, watched=split.val)
+
+    def _clearly_better(self, tuned: np.ndarray, probed: np.ndarray) -> bool:
+        """By half of the 95% interval: about one standard error. All classes count alike."""
+        val = self.split.val
+        weights = self.task.weights(self._targets(val)).numpy()[None]
+        difference = paired_difference(weights * tuned, weights * probed, bundles(val))
+        return difference.points > difference.margin / 2
 
     def _trained(self, balanced: bool) -> Task:
         targets = self._targets(self.split.train)
@@ -293,12 +290,6 @@ class Learning:
         )
         config = new_config(self.model, self.args, run.labels, self.form, provenance)
         self.processes.on_writer(lambda: _save(run, self.model, config, seen))
-
-
-def _clearly_better(right: np.ndarray, split: Dataset) -> bool:
-    """Whether the first row is, by half of the 95% interval: about one standard error."""
-    difference = paired_difference(right[:1], right[1:], bundles(split.val))
-    return difference.points > difference.margin / 2
 
 
 def _save(run: Run, model: nn.Module, config: ModelConfig, seen: Seen) -> None:

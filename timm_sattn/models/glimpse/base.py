@@ -1,24 +1,21 @@
-"""What RAM and DRAM share: the round of moving, looking and answering, and how it is learnt."""
+"""What RAM and DRAM share: the round of moving, looking and answering."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from timm_sattn.errors import SattnError
 from timm_sattn.layers.pointer import Pointer
 from timm_sattn.layers.retina import Retina
+from timm_sattn.models.glimpse.records import Eye, Round, State, Trace
+from timm_sattn.models.glimpse.reinforce import Criterion, round_loss
 
-#: What a model remembers. The classifier reads the first tensor, and the policy the last.
-State = tuple[Tensor, ...]
 LOCATIONS = ("reinforce", "gradient", "random")
 _LIMITS = {"glimpses": 100, "patch": 128, "scales": 6, "paths": 1000}
-#: The weights in the loss: of the answers before the last, of the policy, and of a move's length,
-#: without which the policy drifts off the image while the rewards are still noise.
-_EARLY, _POLICY, _EFFORT = 0.3, 0.03, 0.5
 #: A jump's log-probability has a smaller gradient than a narrow Gaussian's, so it weighs more.
 _JUMP = 10.0
 #: In patches: the radius of the first path, and the scale of the policy's output.
@@ -27,50 +24,6 @@ _RING, _SLOW = 0.75, 0.25
 _IMAGES_SEEN, _STRINGS_SEEN = 1_000_000, 600_000
 #: Steps that spread points evenly over a square (Roberts 2018).
 _EVEN = (0.754878, 0.569840)
-
-
-@dataclass(frozen=True)
-class Eye:
-    """Where a model has come to in a batch of images, and what it saw there."""
-
-    retina: Retina
-    state: State
-    location: Tensor
-    patches: Tensor
-
-    def of_rows(self, rows: Tensor) -> "Eye":
-        state = tuple(part[rows] for part in self.state)
-        return Eye(self.retina, state, self.location[rows], self.patches[rows])
-
-
-@dataclass(frozen=True)
-class Round:
-    """The glimpses for one answer. Each field is (N, glimpses, ...)."""
-
-    #: What the classifier reads after each.
-    features: Tensor
-    locations: Tensor
-    #: Of having moved there, and the reward that was expected before the move.
-    log_probs: Tensor
-    baselines: Tensor
-    #: The squared length of the part of the move that depends on the image.
-    efforts: Tensor
-
-
-@dataclass(frozen=True)
-class Trace:
-    #: (N, K, 4) each glimpse's sharp square, as shares of the image.
-    boxes: Tensor
-    #: (N, K) the class that the model would give after each. One past the last is the end.
-    classes: Tensor
-    #: (N, K) false after a string's end.
-    used: Tensor
-
-
-def policy_loss(log_probs: Tensor, rewards: Tensor, baselines: Tensor) -> Tensor:
-    """Its gradient is REINFORCE's (Williams 1992), and trains the baselines towards the rewards."""
-    advantages = rewards.detach() - baselines
-    return (advantages.square() - log_probs * advantages.detach()).sum(1).mean()
 
 
 class Glimpsing(nn.Module):
@@ -109,9 +62,7 @@ class Glimpsing(nn.Module):
         nn.init.zeros_(last.bias)
         # The policy starts as a walk around a circle, so that its first glimpses differ.
         turns = torch.arange(glimpses - 1) * (2 * math.pi / max(1, glimpses - 1))
-        ring = nn.functional.pad(
-            _RING / scales**2 * torch.stack([turns.cos(), turns.sin()], 1), (0, 0, 2, 0)
-        )
+        ring = F.pad(_RING / scales**2 * torch.stack([turns.cos(), turns.sin()], 1), (0, 0, 2, 0))
         self.habit = nn.Parameter(ring.diff(dim=0))
         self.baseline = nn.Sequential(
             nn.Linear(width, 32), nn.ReLU(), nn.Linear(32, 1), nn.Sigmoid()
@@ -174,34 +125,19 @@ class Glimpsing(nn.Module):
         boxes = Retina(self.patch, 1, images).boxes(locations)
         return Trace(boxes, classes.flatten(1), used.flatten(1))
 
-    def training_loss(
-        self, images: Tensor, shares: Tensor, criterion: Callable[[Tensor, Tensor], Tensor]
-    ) -> Tensor:
+    def training_loss(self, images: Tensor, shares: Tensor, criterion: Criterion) -> Tensor:
         """A string goes on only while it is right, and has symbols left (Ba et al. 2015)."""
-        shares = (
-            shares
-            if shares.is_floating_point()
-            else nn.functional.one_hot(shares, self.num_classes).float()
-        )
-        shares, count = shares if self.max_length else shares[:, None], len(images)
-        eye = self._start(images)
-        loss = images.new_zeros((), dtype=torch.float32)
-        for place in range(self.max_length or 1):
+        if not shares.is_floating_point():
+            shares = F.one_hot(shares, self.num_classes).float()
+        shares, eye = shares if self.max_length else shares[:, None], self._start(images)
+        loss, count = shares.new_zeros(()), len(images)
+        for place in range(shares.shape[1]):
             one, eye = self._round(images, eye, place, sampled=True)
             logits, wanted = self.forward_head(one.features).float(), shares[:, place]
-            own = criterion(logits[:, -1], wanted)
-            if self.glimpses > 1:
-                early = wanted.repeat_interleave(self.glimpses - 1, 0)
-                own = own + _EARLY * criterion(logits[:, :-1].flatten(0, 1), early)
-            # A move's reward is the chance of a right answer, over the answers that follow it.
-            chances = (logits.detach().softmax(2) * wanted[:, None]).sum(2).flip(1)
-            rewards = (chances.cumsum(1) / torch.ones_like(chances).cumsum(1)).flip(1)
-            own = own + _POLICY * policy_loss(one.log_probs, rewards, one.baselines)
-            own = own + _EFFORT * one.efforts.mean()
-            loss = loss + own * (len(images) / count)
+            loss = loss + round_loss(one, logits, wanted, criterion) * (len(images) / count)
             guesses = logits[:, -1].argmax(1)
             goes_on = (guesses == wanted.argmax(1)) & (guesses < self.num_classes)
-            if place + 1 == (self.max_length or 1) or not goes_on.any():
+            if place + 1 == shares.shape[1] or not goes_on.any():
                 break
             images, shares, eye = images[goes_on], shares[goes_on], eye.of_rows(goes_on)
         return loss

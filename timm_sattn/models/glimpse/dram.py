@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from timm_sattn.layers.pointer import Pointer, cell_centres
-from timm_sattn.models.glimpse.base import Eye, Glimpsing, State
+from timm_sattn.models.glimpse.base import Glimpsing
+from timm_sattn.models.glimpse.records import Eye, State
 
 #: The coarse view's height and width, whatever the image's: for one class, and for a string.
 _SQUARE, _WIDE = (16, 16), (10, 32)

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from timm_sattn.layers.pointer import Pointer, cell_centres
-from timm_sattn.models.glimpse.base import Eye, Glimpsing, State
+from timm_sattn.models.glimpse.base import Glimpsing
+from timm_sattn.models.glimpse.records import Eye, State
 
 
 class Ram(Glimpsing):

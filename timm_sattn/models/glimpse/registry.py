@@ -27,7 +27,7 @@ _UNTRAINED = PretrainedCfg(
     classifier="head",
 )
 default_cfgs = generate_default_cfgs(
-    {f"{name}.untrained": _UNTRAINED for name in _MODELS} | catalogue.cfgs_of(_MODELS)
+    {**{f"{name}.untrained": _UNTRAINED for name in _MODELS}, **catalogue.cfgs_of(_MODELS)}
 )
 
 

@@ -37,13 +37,13 @@ class Finding:
 def wrong_labels(
     samples: Sequence[Sample], logits: Sheet, task: Task, classes: Sequence[str]
 ) -> list[Finding]:
-    """By how far the answer falls short of the label, and goes beyond it."""
+    """By the largest gap between a class's probability and its label."""
     targets = task.targets([sample.label for sample in samples], classes)
     _, outcomes = task.score(logits, targets, classes, "all", ranked=False)
     gaps = (
         task.probabilities(x) - task.shares(targets[at], len(classes)) for at, x in logits.rows()
     )
-    scores = torch.cat([(gap.amax(1) - gap.amin(1)) / 2 for gap in gaps]).tolist()
+    scores = torch.cat([gap.abs().amax(1) for gap in gaps]).tolist()
     return [
         Finding(sample, "label", score, task.shown(sample.label), outcomes.names[guess])
         for sample, score, guess, right in zip(

@@ -29,8 +29,8 @@ from timm_sattn.training.start import load_start
 from timm_sattn.training.step import precision_of
 
 _COLUMNS = ("file", "kind", "score", "label", "suggested")
-#: The input's side is three times the images', within these.
-_SIDES = (64, 144)
+#: The input's side is four times the images', within these.
+_SIDES = (64, 176)
 
 
 def audit(
@@ -57,7 +57,7 @@ def audit(
     recipe = make_recipe(settings | {"sattn": {"probe": "only"}}, "The flags")
     probe = load_start(recipe, together).model
     cfg: Any = probe.pretrained_cfg
-    side = np.clip(3 * math.sqrt(np.median(pool.sizes.prod(axis=1))), *_SIDES)
+    side = np.clip(4 * math.sqrt(np.median(pool.sizes.prod(axis=1))), *_SIDES)
     size = (img_size, img_size) if img_size else shaped(side, pool.sizes)
     size = cfg["input_size"][1:] if cfg.get("fixed_input_size") else size
     whole = {"input_size": (cfg["input_size"][0], *size), "crop_pct": 1.0, "crop_mode": "squash"}

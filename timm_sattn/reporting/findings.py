@@ -15,7 +15,7 @@ from timm_sattn.tasks import Task
 from timm_sattn.tasks.sheet import Sheet
 
 #: An outlier's distance is this many robust deviations above the median.
-_FAR = 3.0
+_FAR = 2.5
 _NEAR_COPY = 0.95
 
 

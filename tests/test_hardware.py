@@ -1,5 +1,7 @@
 """What differs between GPUs, with their answers put in by hand."""
 
+from contextlib import ExitStack
+
 import pytest
 import torch
 from typer.testing import CliRunner
@@ -35,13 +37,15 @@ def test_compiling_needs_pythons_headers(tmp_path, monkeypatch):
     assert hardware.can_compile(torch.device("cpu"))
 
 
-def test_full_precision_leaves_the_users_flags_as_they_were(monkeypatch):
+def test_full_precision_leaves_the_users_flags_as_they_were():
     flags = torch.backends.cudnn.conv, torch.backends.cuda.matmul
-    monkeypatch.setattr(flags[0], "fp32_precision", "ieee")
-    monkeypatch.setattr(flags[1], "fp32_precision", "tf32")
-    with hardware.full_precision(GPU):
-        assert [one.fp32_precision for one in flags] == ["ieee", "ieee"]
-    assert [one.fp32_precision for one in flags] == ["ieee", "tf32"]
+    with ExitStack() as stack:
+        for one, value in zip(flags, ("ieee", "tf32"), strict=True):
+            stack.callback(setattr, one, "fp32_precision", one.fp32_precision)
+            one.fp32_precision = value
+        with hardware.full_precision(GPU):
+            assert [one.fp32_precision for one in flags] == ["ieee", "ieee"]
+        assert [one.fp32_precision for one in flags] == ["ieee", "tf32"]
 
 
 def test_any_command_says_that_memory_ran_out(run, data, monkeypatch):

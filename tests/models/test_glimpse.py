@@ -44,6 +44,7 @@ def test_timms_interface(name):
         timm.create_model(name, num_classes=4, in_chans=1).eval(),
         torch.rand(2, 1, 50, 70),
     )
+    assert model.pretrained_cfg["tag"] == "untrained"
     assert torch.equal(model(images), model(images))
     assert torch.equal(model(images), model.forward_head(model.forward_features(images)))
     model.paths = 4

@@ -30,6 +30,7 @@ def steps(stepper, numbers):
 
 
 @pytest.mark.parametrize("opt", optimiser_names())
+@torch.compiler.set_stance("force_eager")  # Kron would spend half a minute compiling.
 def test_every_optimiser_resumes_exactly(opt, tmp_path):
     run = SimpleNamespace(folder=tmp_path, request={}, data=SimpleNamespace(content=None, rules=2))
     first, second = stepper(opt=opt), stepper(opt=opt)

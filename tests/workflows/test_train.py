@@ -82,7 +82,8 @@ def test_early_stopping_keeps_the_best_epoch(data, tmp_path, monkeypatch):
     monkeypatch.setattr(Trainer, "_validate", validate)
     run = train_tiny(data, tmp_path, {"epochs": 9, "eval_metric": "loss", "sattn.patience": 2})
     assert (len(run.history), run.kept_epoch) == (4, 2)
-    assert torch.equal(weights(run)["fc.weight"], states[1])
+    temperature = timm_sattn.load(run.model).task.calibration.temperature
+    assert torch.equal(weights(run)["fc.weight"], states[1] / temperature)
 
 
 @pytest.mark.parametrize("sizes", [(1, 1), (1, 6), (5, 6)])

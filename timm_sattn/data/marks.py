@@ -11,9 +11,6 @@ from functools import cache
 
 import numpy as np
 from PIL import Image
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from timm_sattn import hardware
 from timm_sattn.data.images import Picture
@@ -71,6 +68,8 @@ def marks_of(samples: Sequence[Sample]) -> np.ndarray:
 
 def copy_pairs(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each mark's number among the distinct images, and (P, 2) numbers that are near copies."""
+    from scipy.spatial import KDTree  # Slow to import, and `predict` has no need of it.
+
     _, first, numbers = np.unique(marks["id"], return_index=True, return_inverse=True)
     marks = marks[first]
     points = marks["waves"] * (2 ** (marks["gain"] / 16) / 127)[:, None]
@@ -99,6 +98,9 @@ def copy_pairs(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def bundles(samples: Sequence[Sample], by_group: bool = True) -> np.ndarray:
     """A number for each image, shared by those that belong together: copies, and groups."""
+    from scipy.sparse import coo_array  # As in `copy_pairs`.
+    from scipy.sparse.csgraph import connected_components
+
     numbers, pairs = copy_pairs(marks_of(samples))
     firsts: dict[str, int] = {}
     mates = [

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from timm_sattn.data.columns import Table
@@ -88,7 +87,7 @@ def _text(value: Any) -> str:
     """As a CSV file would hold it. One empty cell makes pandas turn the label 1 into 1.0."""
     if _is_list(value):
         return MultiLabel.label_of(map(_text, value))
-    value = value.item() if isinstance(value, np.generic) or hasattr(value, "ndim") else value
+    value = value.item() if hasattr(value, "ndim") else value
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

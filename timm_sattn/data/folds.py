@@ -1,9 +1,9 @@
 """Deals images into the folds of a cross-validation."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 
-from timm_sattn.data.marks import bundles
+from timm_sattn.data.marks import bundled
 from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError
 
@@ -16,16 +16,13 @@ def deal(
     What holds the last images of a class is in no fold, so that every class always trains.
     """
     samples = sorted(samples, key=lambda sample: (sample.id, sample.label, sample.group))
-    members = defaultdict(list)
-    for sample, number in zip(samples, bundles(samples).tolist(), strict=True):
-        members[number].append(sample)
 
     def classes_of(part: Sequence[Sample]) -> Counter[str]:
         return Counter(name for sample in part for name in classes_in(sample.label))
 
     sizes, folds = classes_of(samples), [list[Sample]() for _ in range(count)]
     held = [Counter[str]() for _ in folds]
-    for bundle in sorted(members.values(), key=len, reverse=True):
+    for bundle in sorted(bundled(samples), key=len, reverse=True):
         own = classes_of(bundle)
         places = [
             (sum(held[k][name] * n / sizes[name] ** 2 for name, n in own.items()), len(fold), k)

@@ -1,11 +1,11 @@
 """Chooses the validation images of a data set that has none."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from timm_sattn.data.marks import bundles
+from timm_sattn.data.marks import bundled
 from timm_sattn.data.samples import ID_BYTES, Sample
 
 SHARE, MOST = 0.1, 2000
@@ -38,16 +38,13 @@ def hold_out(
     share = min(SHARE, MOST / len(samples))
     fewest = {name: max(1, round((1 - _LEEWAY) * share * size)) for name, size in sizes.items()}
     most = {name: max(1, round((1 + _LEEWAY) * share * size)) for name, size in sizes.items()}
-    members = defaultdict(list)
-    for sample, number in zip(samples, bundles(samples).tolist(), strict=True):
-        members[number].append(sample)
     free = [
         _Bundle(
             group,
             _lot(group) - any(sample in watched for sample in group),
             Counter(name for sample in group for name in classes_in(sample.label)),
         )
-        for group in members.values()
+        for group in bundled(samples)
         if not any(sample in learnt for sample in group)
     ]
     free.sort(key=lambda bundle: bundle.lot)

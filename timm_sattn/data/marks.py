@@ -113,9 +113,14 @@ def bundles(samples: Sequence[Sample], by_group: bool = True) -> np.ndarray:
     return connected_components(graph, directed=False)[1][numbers]
 
 
+def bundled(samples: Sequence[Sample], by_group: bool = True) -> list[list[Sample]]:
+    """The images of each of `bundles`, in the order that they come in."""
+    members = defaultdict(list)
+    for sample, number in zip(samples, bundles(samples, by_group).tolist(), strict=True):
+        members[number].append(sample)
+    return list(members.values())
+
+
 def copy_sets(samples: Sequence[Sample]) -> list[list[Sample]]:
     """Each image that has copies, with them."""
-    sets = defaultdict(list)
-    for sample, number in zip(samples, bundles(samples, by_group=False).tolist(), strict=True):
-        sets[number].append(sample)
-    return [group for group in sets.values() if len(group) > 1]
+    return [group for group in bundled(samples, by_group=False) if len(group) > 1]

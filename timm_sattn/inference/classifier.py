@@ -125,7 +125,8 @@ class Classifier:
             finite = dict(
                 zip(batch.rows, logits.isfinite().flatten(1).all(1).tolist(), strict=True)
             )
-            unsure = {batch.rows[at] for at in (self.task.confidence(logits) < least).nonzero()}
+            below = (self.task.confidence(logits) < least).nonzero() if least else ()
+            unsure = {batch.rows[at] for at in below}
             for row, sample in enumerate(samples):
                 if finite.get(row):
                     yield Prediction(str(sample), *answers[row], unsure=row in unsure)

@@ -36,19 +36,24 @@ class Calibration(BaseModel):
         )
 
 
+def effective_draws(groups: np.ndarray, weights: np.ndarray) -> float:
+    """A group counts as one draw, and uneven groups as fewer (Kish 1965)."""
+    return float(weights.sum() ** 2 / np.square(np.bincount(groups, weights)).sum())
+
+
 def precision_floors(
     probs: np.ndarray, right: np.ndarray, weights: np.ndarray, groups: np.ndarray
 ) -> list[tuple[float, float]]:
     """Clopper and Pearson's bounds, which hold together with 95% confidence, by Bonferroni's rule.
 
-    Each holds with the images weighted and without. A group is one draw (Kish 1965).
+    Each holds with the images weighted and without.
     """
     from scipy.special import betaincinv  # Slow to import, and `predict` has no need of it.
 
     def floor(own: np.ndarray) -> float:
         if not (hits := own @ right):
             return 0.0
-        draws = own.sum() ** 2 / np.square(np.bincount(groups, own)).sum()
+        draws = effective_draws(groups, own)
         hits *= draws / own.sum()
         return float(betaincinv(hits, draws - hits + 1, _RISK / len(THRESHOLDS)))
 

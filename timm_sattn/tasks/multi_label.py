@@ -94,7 +94,7 @@ print([labels[int(n)] for n in (logits.sigmoid() >= thresholds).nonzero()])"""
         ]
 
     def decisions(self, logits: Tensor) -> list[list[int]]:
-        return [numbers for numbers, _ in self.answers(logits, None)]
+        return [sorted(numbers) for numbers, _ in self.answers(logits, None)]
 
     def _given(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() >= logits.new_tensor(self.thresholds)

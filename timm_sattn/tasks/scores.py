@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from timm_sattn.tasks.by_class import ClassScores
+from timm_sattn.tasks.confidence import effective_draws
 
 #: Why an image is left out of a score.
 REASONS = {
@@ -101,11 +102,10 @@ class Scores:
 
 
 def interval_of(right: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """Wilson's 95% interval. A group counts as one draw, and uneven groups as fewer (Kish 1965)."""
+    """Wilson's 95% interval, over the groups' effective number of draws."""
     from scipy.stats import binomtest  # Slow to import, and `predict` has no need of it.
 
-    sizes = np.unique_counts(groups).counts
-    draws = round(len(groups) ** 2 / float(np.square(sizes, dtype=float).sum()))
+    draws = round(effective_draws(groups, np.ones(len(groups))))
     hits = draws * int(right.sum()) / len(right)
     # Wilson's bounds take whole counts, and grow with them.
     low, high = (

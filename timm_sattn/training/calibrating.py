@@ -10,7 +10,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from timm_sattn.tasks import Task
-from timm_sattn.tasks.confidence import Calibration, precision_floors
+from timm_sattn.tasks.confidence import Calibration, effective_draws, precision_floors
 from timm_sattn.tasks.sheet import Sheet
 
 #: The deviation of log(temperature) before any image is seen. It holds few images back.
@@ -30,7 +30,7 @@ class Answers:
 def fit_temperature(task: Task, answers: Answers) -> float:
     """The most probable one (Guo et al. 2017), under the class frequencies of the task."""
     sheet, targets, weights = answers.logits, answers.targets, task.weights(answers.targets)
-    draws = float(weights.sum() ** 2 / np.square(np.bincount(answers.groups, weights)).sum())
+    draws = effective_draws(answers.groups, weights.numpy())
     criterion = task.training_task(nn.Identity(), smoothing=0).criterion
 
     def surprise(log: float) -> float:

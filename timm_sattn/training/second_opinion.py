@@ -31,7 +31,7 @@ class Opinion:
 def second_opinion(
     model: BilinearProbe, fitter: HeadFitter, form: Preprocessing, dtype: torch.dtype
 ) -> Opinion:
-    model.keep([1])  # A second stage would double the features for next to nothing.
+    model.keep([1])  # A second stage would double the features.
     fast = fast_copy(model, fitter, form, 0, dtype)
     blocks = fitter.features(extract := partial(fast.blocks, 0), form)
     fit = fitter.fit(best_mix(fitter, blocks).mix)

@@ -107,11 +107,7 @@ def _images_for_int8(scan: Scan, seen: Seen) -> tuple[list[Sample], list[Sample]
 
 def _decisions(classifier: Classifier, samples: Sequence[Sample]) -> list[list[int]]:
     task = classifier.task
-    return [
-        a if not task.FLAT else sorted(a)
-        for *_, logits in classifier.outputs(samples)
-        for a in task.decisions(logits)
-    ]
+    return [a for *_, logits in classifier.outputs(samples) for a in task.decisions(logits)]
 
 
 def _inputs(classifier: Classifier, samples: Sequence[Sample]) -> list[Tensor]:

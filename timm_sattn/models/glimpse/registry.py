@@ -29,9 +29,8 @@ _UNTRAINED = PretrainedCfg(
 default_cfgs = generate_default_cfgs(
     {**{f"{name}.untrained": _UNTRAINED for name in _MODELS}, **catalogue.cfgs_of(_MODELS)}
 )
-for (
-    _cfg
-) in default_cfgs.values():  # A bare name is untrained, where timm would take a tag's shapes.
+# A bare name is untrained, where timm would take a tag's shapes.
+for _cfg in default_cfgs.values():
     _cfg.tags.remove("untrained")
     _cfg.tags.appendleft("untrained")
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from timm_sattn.layers.gate import Gate, mean_over
+from timm_sattn.layers.scaling import Scaling
 
 torch.fx.wrap("mean_over")
 
@@ -42,15 +43,25 @@ class CbamGate(Gate):
         # Callers put the channels last, so that the gradient is laid out as the activations are.
         return x.max(dim)[0] if self.training else x.amax(dim)
 
-    def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
-        peak = self._peak(x.permute(0, 2, 3, 1).flatten(1, 2), 1)
+    def _by_channel(self, mean: Tensor, peak: Tensor) -> Tensor:
         hidden = self.hidden(mean).relu() + self.hidden(peak).relu()
         return self.fc(hidden * self.scale).sigmoid()
 
+    def _by_position(self, mean: Tensor, peak: Tensor) -> Tensor:
+        return self.spatial(torch.stack([mean, peak], dim=1) * self.scale).sigmoid().squeeze(1)
+
+    def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
+        return self._by_channel(mean, self._peak(x.permute(0, 2, 3, 1).flatten(1, 2), 1))
+
     def spatial_weights(self, x: Tensor) -> Tensor:
         """The factor for each position: (N, C, H, W) -> (N, 1, H, W)."""
-        summary = torch.stack([mean_over(x, [1]), self._peak(x.permute(0, 2, 3, 1), 3)], dim=1)
-        return self.spatial(summary * self.scale).sigmoid()
+        return self._by_position(mean_over(x, [1]), self._peak(x.permute(0, 2, 3, 1), 3))[:, None]
+
+    def scalings(self) -> list[Scaling]:
+        return [
+            Scaling(self._by_channel, peak=True),
+            Scaling(self._by_position, by_channel=False, peak=True),
+        ]
 
     def attend(self, x: Tensor, mean: Tensor) -> Tensor:
         x = x * self.channel_weights(x, mean)[:, :, None, None]

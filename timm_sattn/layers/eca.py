@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from timm_sattn.layers.gate import Gate
+from timm_sattn.layers.scaling import Scaling
 
 
 class EcaGate(Gate):
@@ -23,3 +24,6 @@ class EcaGate(Gate):
 
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         return self.conv(mean[:, None]).squeeze(1).sigmoid()
+
+    def scalings(self) -> list[Scaling]:
+        return [Scaling(lambda mean: self.channel_weights(mean, mean))]

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from timm_sattn.layers.scaling import Scaling
+
 
 @torch.fx.wrap
 def mean_over(x: Tensor, dims: list[int]) -> Tensor:
@@ -32,10 +34,11 @@ class Gate(nn.Module):
     paper = ""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A fold holds for the formula that it was derived from, so a new formula loses it."""
+        """A faster form holds for the formula that it came from, so a new formula loses it."""
         super().__init_subclass__(**options)
-        if "fold" not in vars(cls) and {"channel_weights", "attend", "forward"} & vars(cls).keys():
-            cls.fold = Gate.fold  # type: ignore[method-assign]
+        if {"channel_weights", "attend", "forward"} & vars(cls).keys():
+            for form in {"fold", "scalings"} - vars(cls).keys():
+                setattr(cls, form, getattr(Gate, form))
 
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         """The factor for each channel: (N, C, H, W), (N, C) -> (N, C)."""
@@ -50,6 +53,10 @@ class Gate(nn.Module):
     def factors(self, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor | None]:
         """For `explain`, as multiples of a fresh gate's: by channel, and perhaps by position."""
         return self.channel_weights(x, mean) / self.neutral, None
+
+    def scalings(self) -> list[Scaling]:
+        """The same formula for a fused training step. Empty if it needs more than summaries."""
+        return []
 
     def fold(self, conv: nn.Conv2d) -> nn.Module:
         """`h, shortcut -> self(conv(h)) + shortcut`, for inference, with a 1 x 1 `conv`."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from timm_sattn.layers.gate import Gate
+from timm_sattn.layers.scaling import Scaling
 
 _PAPER = (
     "Himabindu and Kumar, *A Streamlined Attention Mechanism for Image Classification and "
@@ -30,6 +31,9 @@ class StreamlinedGate(Gate):
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         return 1 + torch.tanh(self.fc(mean * self.scale))
 
+    def scalings(self) -> list[Scaling]:
+        return [Scaling(lambda mean: self.channel_weights(mean, mean))]
+
     def fold(self, conv: nn.Conv2d) -> nn.Module:
         # 1 + tanh(u) = 2 sigmoid(2 u), and both twos go into the weights.
         return _NarrowTail(conv, 2 * self.scale * self.fc.weight, nn.Sigmoid(), gain=2)
@@ -47,6 +51,9 @@ class PaperGate(Gate):
 
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         return self.linear(mean)
+
+    def scalings(self) -> list[Scaling]:
+        return [Scaling(lambda mean: self.channel_weights(mean, mean))]
 
     def fold(self, conv: nn.Conv2d) -> nn.Module:
         return _NarrowTail(conv, self.linear.weight, nn.Identity(), gain=1)

@@ -156,7 +156,11 @@ class Trainer:
             self.processes.share_buffers(model)
         row = {
             "epoch": len(position.history) + 1,
-            "lr": max(group["lr"] for group in self.stepper.optimizer.param_groups),
+            "lr": max(
+                group["lr"]
+                for group in self.stepper.optimizer.param_groups
+                if group.get("lr_scale", 1) <= 1
+            ),
             "train_loss": position.loss_sum / self.plan.steps_per_epoch,
         }
         text = f"Epoch {row['epoch']}/{self.plan.epochs}: loss {row['train_loss']:.3f}"

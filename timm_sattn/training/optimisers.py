@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from timm.optim import get_optimizer_class, get_optimizer_info, list_optimizers
-from torch import Tensor
+from torch import Tensor, nn
+
+from timm_sattn.layers import Gate
 
 _OTHER_PACKAGES = ("apex.", "bitsandbytes.")
 
@@ -29,6 +31,16 @@ def follows_gradient(name: str) -> bool:
 def can_fuse(name: str) -> bool:
     kinds = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
     return get_optimizer_class(name, bind_defaults=False) in kinds
+
+
+def scale_gate_rates(optimizer: torch.optim.Optimizer, model: nn.Module, factor: float) -> None:
+    """Moves the gates' parameters into groups of their own. timm's schedulers read `lr_scale`."""
+    gates = {p for gate in model.modules() if isinstance(gate, Gate) for p in gate.parameters()}
+    for group in list(optimizer.param_groups):
+        if own := [p for p in group["params"] if p in gates]:
+            group["params"] = [p for p in group["params"] if p not in gates]
+            scale = factor * group.get("lr_scale", 1)
+            optimizer.add_param_group(group | {"params": own, "lr_scale": scale})
 
 
 def flatten(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:

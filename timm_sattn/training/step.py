@@ -1,7 +1,7 @@
 """One training step, made as fast as the device allows."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -14,8 +14,9 @@ from timm_sattn import hardware
 from timm_sattn.console import note
 from timm_sattn.models.families import FAMILIES
 from timm_sattn.tasks.task import Task
+from timm_sattn.training.fused_blocks import FusedBlocks
 from timm_sattn.training.objective import Objective
-from timm_sattn.training.optimisers import can_fuse, follows_gradient
+from timm_sattn.training.optimisers import can_fuse, follows_gradient, scale_gate_rates
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.small_maps import SmallMapsAsProducts
@@ -73,6 +74,8 @@ class Stepper:
             layer_decay=recipe.layer_decay,
             **speed,
         )
+        if recipe.sattn.gate_lr:
+            scale_gate_rates(self.optimizer, model, recipe.sattn.gate_lr)
         if recipe.sched == "none":  # timm leaves layer decay to the scheduler.
             for group in self.optimizer.param_groups:
                 group["lr"] *= group.get("lr_scale", 1)
@@ -86,10 +89,15 @@ class Stepper:
         if processes.count > 1:
             objective = DistributedDataParallel(objective)
         self.objective: Callable[[Tensor, Tensor], Tensor] = objective
-        if recipe.torchcompile and hardware.can_compile(self.device):
-            self.objective = torch.compile(objective, dynamic=False)
-        elif recipe.torchcompile:
+        wanted = bool(recipe.torchcompile or recipe.sattn.compile_gates)
+        compiles = wanted and hardware.can_compile(self.device)
+        if wanted and not compiles:
             note("Not compiling: that needs a compiler, Python's headers and, on a GPU, Triton.")
+        self._fused: Callable[[], AbstractContextManager] = nullcontext
+        if recipe.torchcompile and compiles:
+            self.objective = torch.compile(objective, dynamic=False)
+        elif not recipe.grad_checkpointing:
+            self._fused = FusedBlocks(model, compiles)
         self.replays = (
             self.device.type == "cuda"
             and processes.count == 1
@@ -134,7 +142,8 @@ class Stepper:
         for part, shares in zip(
             images.tensor_split(parts), targets.tensor_split(parts), strict=True
         ):
-            with self.autocast(), SmallMapsAsProducts() if self._products else nullcontext():
+            products = SmallMapsAsProducts() if self._products else nullcontext()
+            with self.autocast(), self._fused(), products:
                 loss = self.objective(part, shares) * (len(part) / len(images))
             self.scaler.scale(loss).backward()
             total += loss.detach()

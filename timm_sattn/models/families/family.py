@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from timm_sattn.layers import Gate
 
@@ -21,6 +21,18 @@ class GatedBlock(nn.Module):
 
     def width(self) -> int:
         return len(self.get_parameter(self.scaling()[0]))
+
+    def paths(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The branch as far as its last convolution or linear layer, and the shortcut."""
+        raise NotImplementedError
+
+    def end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
+        """The rest of the block, with the gate."""
+        raise NotImplementedError
+
+    def fused_end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
+        """The same, by the gate's `scalings`."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ In eval mode a convolution and its BatchNorm are one affine map. A bottleneck's 
 each gate can fold into it in a way of its own.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from timm_sattn.layers.gate import Tail
+from timm_sattn.layers.scaling import scaled_sum
 from timm_sattn.models.families.family import Family, GatedBlock
 from timm_sattn.models.low_rank import merge_factors
 
@@ -38,9 +40,37 @@ def _shortcut(block: Any) -> nn.Module:
     return nn.Sequential(*pool, _fused(conv, norm))
 
 
-class GatedBottleneck(Bottleneck, GatedBlock):
+def _through(layer: nn.Module | None, x: Tensor) -> Tensor:
+    return x if layer is None else layer(x)
+
+
+class _GatedResidual(GatedBlock):
+    #: The names of its last normalisation and activation.
+    last = "", ""
+
     def scaling(self) -> list[str]:
-        return ["bn3.weight", "bn3.bias"]
+        return [f"{self.last[0]}.weight", f"{self.last[0]}.bias"]
+
+    def _around_gate(self: Any) -> tuple[Any, Any, Any]:
+        norm, act = self.last
+        return getattr(self, norm), partial(_through, self.drop_path), getattr(self, act)
+
+    def end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
+        norm, drop, act = self._around_gate()
+        return act(drop(self.se(norm(branch))) + shortcut)
+
+    def fused_end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
+        (norm, drop, act), gate = self._around_gate(), self.se
+        return act(scaled_sum(norm(branch), gate.scalings(), shortcut, drop, [*gate.parameters()]))
+
+
+class GatedBottleneck(Bottleneck, _GatedResidual):
+    last = "bn3", "act3"
+
+    def paths(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        y = self.conv2(self.act1(self.bn1(self.conv1(x))))
+        y = self.conv3(_through(self.aa, self.act2(self.drop_block(self.bn2(y)))))
+        return y, _through(self.downsample, x)
 
     @torch.no_grad()
     def fuse(self) -> nn.Module:
@@ -54,9 +84,12 @@ class GatedBottleneck(Bottleneck, GatedBlock):
         return FoldedBlock(narrow, tail, _shortcut(self), self.act3).eval()
 
 
-class GatedBasicBlock(BasicBlock, GatedBlock):
-    def scaling(self) -> list[str]:
-        return ["bn2.weight", "bn2.bias"]
+class GatedBasicBlock(BasicBlock, _GatedResidual):
+    last = "bn2", "act2"
+
+    def paths(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        y = self.conv2(_through(self.aa, self.act1(self.drop_block(self.bn1(self.conv1(x))))))
+        return y, _through(self.downsample, x)
 
     @torch.no_grad()
     def fuse(self) -> nn.Module:

@@ -1,0 +1,69 @@
+import copy
+
+import pytest
+import timm
+import torch
+from timm.scheduler import create_scheduler_v2
+
+import timm_sattn
+from tests.making import TINY, stirred
+from timm_sattn.layers import GATES, StreamlinedGate
+from timm_sattn.models.gating import install
+from timm_sattn.tasks import SingleLabel
+from timm_sattn.training.fused_blocks import FusedBlocks
+from timm_sattn.training.processes import Processes
+from timm_sattn.training.recipe import Recipe
+from timm_sattn.training.step import Stepper
+
+NETWORKS = {
+    "resnet50": TINY,
+    "resnet18": TINY,
+    "convnext_tiny": {"depths": (1, 1, 1, 1), "dims": (8, 8, 16, 16), "ls_init_value": 0.5},
+}
+
+
+def assert_same_gradients(model, layout=torch.channels_last):
+    model = stirred(model).train().double().to(memory_format=layout)
+    images, fused = torch.randn(4, 3, 64, 96).double(), copy.deepcopy(model)
+    torch.manual_seed(1)
+    (expected := model(images)).square().sum().backward()
+    torch.manual_seed(1)
+    with FusedBlocks(fused, compiled=False)():
+        (logits := fused(images)).square().sum().backward()
+    torch.testing.assert_close(logits, expected)
+    torch.testing.assert_close(fused.state_dict(), model.state_dict())
+    gradients = [{k: p.grad for k, p in m.named_parameters()} for m in (fused, model)]
+    torch.testing.assert_close(*gradients)
+    assert not any("forward" in vars(module) for module in fused.modules())
+
+
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+@pytest.mark.parametrize("gate", GATES)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_fused_step_has_the_plain_formulas_gradients(name, gate, layout):
+    network = timm.create_model(name, num_classes=3, drop_path_rate=0.3, **NETWORKS[name])
+    assert_same_gradients(timm_sattn.add_gates(network, gate), layout)
+
+
+def test_a_gate_with_a_formula_of_its_own_keeps_it():
+    class Spread(StreamlinedGate):
+        def channel_weights(self, x, mean):
+            return super().channel_weights(x, mean + x.std((2, 3)))
+
+    assert_same_gradients(install(timm.create_model("resnet50", **TINY), Spread))
+
+
+@pytest.mark.parametrize("sched", ["none", "cosine"])
+def test_gate_lr_scales_the_gates_rate_alone(sched):
+    model = timm.create_model("streamlined_resnet50", num_classes=3, zero_init_last=False, **TINY)
+    recipe = Recipe(lr=1e-3, weight_decay=0, amp=False, sched=sched, sattn={"gate_lr": 10})
+    stepper = Stepper(model, recipe, SingleLabel(), Processes(torch.device("cpu")))
+    create_scheduler_v2(stepper.optimizer, sched, 1)
+    before = copy.deepcopy(model.state_dict())
+    stepper.step(torch.randn(4, 3, 32, 32), torch.tensor([0, 1, 2, 0]))
+    # Adam's first step is as long as its rate.
+    moved = {
+        key: float((p.detach() - before[key]).abs().max()) for key, p in model.named_parameters()
+    }
+    assert moved["layer2.0.se.fc.weight"] == pytest.approx(1e-2, rel=0.02)
+    assert moved["layer2.0.conv3.weight"] == pytest.approx(1e-3, rel=0.02)

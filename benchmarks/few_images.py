@@ -18,7 +18,6 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-import torch
 from timing import SATTN, print_machine
 
 from timm_sattn import hardware
@@ -59,13 +58,15 @@ def by_class(samples: list[Sample]) -> list[list[Sample]]:
     return [classes[label] for label in sorted(classes)]
 
 
-def write_case(folder: Path, name: str, source: Path, each: int, tune: bool) -> None:
+def write_case(
+    folder: Path, name: str, source: Path, each: int, tune: bool, scored: int = TEST_IMAGES
+) -> None:
     train, test = map(by_class, train_and_test(name, source))
     for number, (known, unknown) in enumerate(zip(train, test, strict=True)):
         spare = known[each:] if tune else unknown
         for split, samples in (
             ("train", known[:each]),
-            ("test", spare[: TEST_IMAGES // len(train)]),
+            ("test", spare[: scored // len(train)]),
         ):
             for row, sample in enumerate(samples):
                 copy_as_plain(sample, folder / split / f"{number:03}/{row:05}", Reading())
@@ -75,7 +76,9 @@ def run(contender: str, data: Path, out: Path) -> dict[str, float]:
     ours = [*SATTN, "train", data, "--out", out, *OURS.get(contender, ())]
     words = ours if contender in OURS else [*PEERS, contender, data, out]
     started = time.perf_counter()
-    done = subprocess.run([*map(str, words)], capture_output=True, text=True, check=True)
+    done = subprocess.run([*map(str, words)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
     accuracy = float(re.search(r"Mean per class: ([\d.]+)", done.stdout)[1])
     return {"accuracy": accuracy, "seconds": round(time.perf_counter() - started, 1)}
 
@@ -89,18 +92,19 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path)
     parser.add_argument("--each", nargs="+", type=int, default=[10, 100], help="images a class")
     parser.add_argument("--contenders", nargs="+", default=["default", "probe", "dinov2"])
+    parser.add_argument("--test-images", type=int, default=TEST_IMAGES)
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--untimed", action="store_true", help="the machine has other work")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_suffix(".json"))
     args = parser.parse_args()
-    print_machine(torch.device("cpu"))
-    file, machine = args.results, {"hardware": hardware.describe(torch.device("cpu"))}
+    print_machine(hardware.pick_device())
+    file, machine = args.results, {"hardware": hardware.describe(hardware.pick_device())}
     results = json.loads(file.read_text()) if file.exists() else {}
     for each in args.each:
         for name in (name for name in SETS if getattr(args, name)):
             case = f"{name}-{each}" + "-tune" * args.tune
             if not (data := args.work / case).exists():
-                write_case(data, name, getattr(args, name), each, args.tune)
+                write_case(data, name, getattr(args, name), each, args.tune, args.test_images)
             for contender in args.contenders:
                 if contender not in results.setdefault(case, {}):
                     result = run(contender, data, args.work / f"{case}-{contender}") | machine

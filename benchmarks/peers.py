@@ -1,6 +1,6 @@
 """What a practised user would run instead: `peers.py dinov2|fastai|timm DATA OUT`.
 
-All get what we give ourselves: bfloat16 where the processor has it, channels-last, decoding in
+All get what we give ourselves: bfloat16 where the hardware has it, channels-last, decoding in
 workers, the whole image, and an allocator that keeps freed memory. The two that fine-tune get our
 backbone and input size. fastai is installed by hand, and TIMM_CHECKOUT names a checkout of timm.
 """
@@ -20,7 +20,8 @@ from torchvision.datasets import ImageFolder
 
 from timm_sattn import hardware
 
-DTYPE = hardware.training_dtype(torch.device("cpu"))
+DEVICE = hardware.pick_device()
+DTYPE, WORKERS = hardware.training_dtype(DEVICE), max(1, hardware.cores() - 1)
 BACKBONE = "convnext_tiny.fb_in22k"
 
 
@@ -29,15 +30,17 @@ def side_for(data: Path) -> int:
 
 
 def batch_size_for(data: Path) -> int:
-    return min(16, len(list(data.glob("train/*/*"))) // 4)
+    count = len(list(data.glob("train/*/*")))
+    return 128 if count >= 10_000 else min(16, count // 4)
 
 
 @torch.inference_mode()
 def outputs(model: torch.nn.Module, images: Path, side: int) -> tuple[np.ndarray, list[int]]:
     whole = {"crop_pct": 1.0, "crop_mode": "squash", "interpolation": "bicubic"}
     folder = ImageFolder(images, timm.data.create_transform(side, **whole))
-    model.eval().to(DTYPE, memory_format=torch.channels_last)
-    parts = [model(x.to(DTYPE)).float() for x, _ in DataLoader(folder, 16, num_workers=1)]
+    model.eval().to(DEVICE, DTYPE, memory_format=torch.channels_last)
+    batches = DataLoader(folder, 16 if DEVICE.type == "cpu" else 128, num_workers=WORKERS)
+    parts = [model(x.to(DEVICE, DTYPE)).float().cpu() for x, _ in batches]
     return torch.cat(parts).numpy(), folder.targets
 
 
@@ -59,7 +62,8 @@ def train_py(data: Path, out: Path) -> tuple[list[int], np.ndarray]:
     flags = f"""--model {BACKBONE} --pretrained --num-classes {classes} --img-size {side}
         --epochs 5 --warmup-epochs 1 --sched-on-updates --batch-size {batch_size_for(data)}
         --opt adamw --opt-kwargs fused=True --lr 2e-4 --weight-decay 0.05 --scale 0.6 1 --hflip 0
-        --color-jitter 0 --channels-last --device cpu --workers 1 --checkpoint-hist 1"""
+        --color-jitter 0 --channels-last --device {DEVICE.type} --workers {WORKERS}
+        --checkpoint-hist 1"""
     flags += " --amp --amp-dtype bfloat16" * (torch.bfloat16 == DTYPE)
     places = ["--data-dir", data, "--output", out, "--experiment", "run", "--val-split", ""]
     sys.argv = ["train.py", *flags.split(), *map(str, places)]
@@ -74,7 +78,7 @@ def train_py(data: Path, out: Path) -> tuple[list[int], np.ndarray]:
 def fastai(data: Path, out: Path) -> tuple[np.ndarray, np.ndarray]:
     from fastai.vision import all as fa
 
-    splits = {"train": "train", "valid": "test", "num_workers": 1, "seed": 0}
+    splits = {"train": "train", "valid": "test", "num_workers": WORKERS, "seed": 0}
     loaders = fa.ImageDataLoaders.from_folder(
         data, **splits, bs=batch_size_for(data), item_tfms=fa.Resize(side_for(data), "squish")
     )
@@ -87,7 +91,7 @@ def fastai(data: Path, out: Path) -> tuple[np.ndarray, np.ndarray]:
         def before_validate(self) -> None:
             raise fa.CancelValidException
 
-    fast = torch.autocast("cpu", DTYPE, enabled=torch.float32 != DTYPE, cache_enabled=False)
+    fast = torch.autocast(DEVICE.type, DTYPE, enabled=torch.float32 != DTYPE, cache_enabled=False)
     with fast, learner.no_bar():
         learner.fine_tune(4, cbs=[NoValidation()])
         probs, truth = learner.get_preds()

@@ -21,7 +21,7 @@ def test_a_grid_is_recorded_goes_past_a_missing_cell_and_resumes(tmp_path, monke
     (data / "dataset.json").write_text(json.dumps(manifest))
     small = {"pretrained": False, "epochs": 1, "batch_size": 12}
     small |= {f"model_kwargs.{key}": value for key, value in TINY.items()}
-    words = [SCRIPT, "--runs", tmp_path / "runs", "--zoo", tmp_path, "--recipe", "paper"]
+    words = [SCRIPT, "--runs", tmp_path / "runs", "--zoo", tmp_path, "--grid", "paper"]
     words += ["--data", tmp_path / "absent", data, "--models", "resnet50", "streamlined_resnet50"]
     words += [f"--set={key}={value}" for key, value in small.items()]
     monkeypatch.setattr(sys, "argv", [str(word) for word in words])

@@ -1,19 +1,22 @@
-"""Rebuilds the zoo and the paper's grid. Run it again to go on where it stopped.
+"""Rebuilds the zoo's tags, or the paper's grid. Run it again to go on where it stopped.
 
-    python train_scripts/build_zoo.py --runs runs/zoo --seeds 5
-    python train_scripts/build_zoo.py --runs runs/zoo --seeds 7 --recipe paper
-    python train_scripts/build_zoo.py --runs runs/zoo --glimpses
+    python train_scripts/build_zoo.py --runs runs/zoo --path aircraft20=DIR
+    python train_scripts/build_zoo.py --runs runs/zoo --grid paper --seeds 7
 
-Each run leaves a record in zoo/records. With the `full` recipe, runs are low-rank, and the first
-seed of each attention ResNet-50 is packed. A cell whose data or backbone is out of reach is
-reported as not run. Afterwards, `write_results.py` brings docs/results.md up to date.
+A tag is trained by the command in its catalogue entry and packed, and its ungated twin is trained
+by the same command. Each run leaves a record in zoo/records. What cannot be run, for want of data
+or a backbone, is listed at the end. Afterwards, `write_results.py` rewrites docs/results.md.
 """
 
 import argparse
 import base64
 import itertools
-import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,18 +25,17 @@ import timm_sattn
 from timm_sattn import hardware
 from timm_sattn.data.credits import credit_of
 from timm_sattn.data.sources import open_dataset
+from timm_sattn.models.catalogue import ENTRIES
+from timm_sattn.models.registered import plain_twin
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_json
 from timm_sattn.storage.image_results import read_results
-from timm_sattn.storage.run_folder import Run
-from timm_sattn.training.recipe_files import find_recipe, parse_settings, read_recipe
+from timm_sattn.storage.run_folder import Run, read_run
+from timm_sattn.training.recipe_files import find_recipe, parse_settings
 
-SHIPPED = ["streamlined_resnet50", "cbam_resnet50", "eca_resnet50"]
-MODELS = [*SHIPPED, "resnet18", "resnet34", "resnet50"]
-MODELS += ["streamlined_resnet101", "streamlined_resnet152"]
+MODELS = ["streamlined_resnet50", "cbam_resnet50", "eca_resnet50"]
+MODELS += ["resnet18", "resnet34", "resnet50", "streamlined_resnet101", "streamlined_resnet152"]
 FIRST_SEED = 42
-#: The glimpse models' tags are named for these sets. They train with no flags.
-GLIMPSES = {"mnist": "ram", "mnist-cluttered": "ram", "mnist-strings": "dram"}
 
 
 def write_record(run: Run, recipe: str, zoo: Path) -> None:
@@ -42,35 +44,64 @@ def write_record(run: Run, recipe: str, zoo: Path) -> None:
     right = np.packbits((predictions.guesses == predictions.targets).numpy())
     record = {key: value for key, value in asdict(run).items() if key not in ("folder", "labels")}
     record |= {"recipe_name": recipe, "right": base64.b64encode(right).decode()}
-    write_json(zoo / "records" / f"{run.folder.name}.json", record)
+    model = run.recipe["model"].partition(".")[0]
+    name = f"{run.data.name}-{recipe}-{model}-seed{run.recipe['seed']}"
+    write_json(zoo / "records" / f"{name}.json", record)
+
+
+def model_in(command: str) -> str:
+    words = shlex.split(command)
+    return words[words.index("--model") + 1]
+
+
+def twin_of(command: str) -> str:
+    model = model_in(command)
+    return command.replace(f"--model {model}", f"--model {plain_twin(model)}")
+
+
+def run_command(command: str, args: argparse.Namespace) -> None:
+    """Train, record and, unless the model is a plain one, pack."""
+    _, verb, name, *flags = shlex.split(command)
+    model, data = model_in(command), dict(args.path).get(name, name)
+    out = args.runs / f"{name}-{model.partition('.')[0]}"
+    words = [sys.executable, "-m", "timm_sattn", verb, data, *flags, "--out", out]
+    if subprocess.run(words).returncode:
+        raise timm_sattn.SattnError("Training failed.")
+    run = read_run(out)
+    if "rank" in run.recipe["model_kwargs"]:
+        write_record(run, "zoo", args.zoo)
+    if run.attention and not (packed := out / "packed.json").exists():
+        entry = timm_sattn.zoo_pack(out, data, zoo=args.zoo, command=command, force=True)
+        write_json(packed, asdict(entry))
+
+
+def tag_jobs(args: argparse.Namespace) -> dict[str, Callable[[], None]]:
+    """Teachers come before their students."""
+    commands = args.command or [str(ENTRIES[tag].command) for tag in args.tags or ENTRIES]
+    commands.sort(key=lambda command: "kd_model_name" in command)
+    commands += [] if args.command else [*map(twin_of, commands)]
+    return {command: partial(run_command, command, args) for command in commands}
 
 
 def build_cell(data: str, model: str, seed: int, args: argparse.Namespace) -> None:
     name = open_dataset(data).name
-    recipe = find_recipe(f"{credit_of(name).family}-{args.recipe}")
-    # If the recipe names its backbone's weights, every model starts from the same kind.
-    _, dot, tag = read_recipe(recipe, {}).model.partition(".")
-    low_rank = {"model_kwargs.rank": 32} if args.recipe == "full" else {}
     [run] = timm_sattn.train(
         data,
-        args.runs / f"{name}-{args.recipe}-{model}-seed{seed}",
-        model=model if "." in model else model + dot + tag,
-        recipe=recipe,
+        args.runs / f"{name}-{args.grid}-{model}-seed{seed}",
+        model=model,
+        recipe=find_recipe(f"{credit_of(name).family}-{args.grid}"),
         seed=seed,
-        settings=low_rank | parse_settings(args.set),
+        settings=parse_settings(args.set),
     )
-    write_record(run, args.recipe, args.zoo)
-    packed = run.folder / "packed.json"
-    if low_rank and model in SHIPPED and seed == FIRST_SEED and not packed.exists():
-        entry = timm_sattn.zoo_pack(run.folder, data, zoo=args.zoo, force=True)
-        packed.write_text(json.dumps(asdict(entry)))
+    write_record(run, args.grid, args.zoo)
 
 
-def build_glimpses(args: argparse.Namespace) -> None:
-    for data in [name for name in args.data if name in GLIMPSES] or GLIMPSES:
-        folder = args.runs / f"{data}-{GLIMPSES[data]}"
-        timm_sattn.train(data, folder, model=GLIMPSES[data], settings=parse_settings(args.set))
-        timm_sattn.zoo_pack(folder, data, zoo=args.zoo, force=True)
+def grid_jobs(args: argparse.Namespace) -> dict[str, Callable[[], None]]:
+    seeds = range(FIRST_SEED, FIRST_SEED + args.seeds)
+    return {
+        f"{model} on {data}, seed {seed}": partial(build_cell, data, model, seed, args)
+        for seed, data, model in itertools.product(seeds, args.data, args.models)
+    }
 
 
 def main() -> None:
@@ -78,25 +109,27 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--runs", type=Path, required=True, help="where the run folders go")
-    parser.add_argument("--data", nargs="+", default=["cifar10", "cifar100", "aircraft"])
-    parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--recipe", choices=["full", "quick", "paper"], default="full")
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--zoo", type=Path, default=ZOO)
-    parser.add_argument("--glimpses", action="store_true", help="build RAM's and DRAM's tags")
+    tags = parser.add_argument_group("the tags")
+    tags.add_argument("--tags", nargs="+", choices=ENTRIES, metavar="NAME", help="default: all")
+    tags.add_argument("--command", action="append", help="run this instead, as for a new tag")
+    tags.add_argument(
+        "--path", action="append", default=[], type=lambda s: s.split("=", 1), metavar="DATA=DIR"
+    )
+    grid = parser.add_argument_group("the grid")
+    grid.add_argument("--grid", choices=["full", "quick", "paper"], help="its recipe")
+    grid.add_argument("--data", nargs="+", default=["cifar10", "cifar100", "aircraft"])
+    grid.add_argument("--models", nargs="+", default=MODELS)
+    grid.add_argument("--seeds", type=int, default=1)
+    grid.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     hardware.keep_freed_memory()  # As the command does.
-    if args.glimpses:
-        build_glimpses(args)
-        return
     not_run = []
-    seeds = range(FIRST_SEED, FIRST_SEED + args.seeds)
-    for seed, data, model in itertools.product(seeds, args.data, args.models):
+    for title, job in (grid_jobs if args.grid else tag_jobs)(args).items():
         try:
-            build_cell(data, model, seed, args)
+            job()
         except timm_sattn.SattnError as error:
-            not_run.append(f"Not run: {model} on {data}, seed {seed}. {error}")
+            not_run.append(f"Not run: {title}. {error}")
     if not_run:
         raise SystemExit("\n".join(not_run))
 

@@ -81,7 +81,7 @@ def test_the_registered_ones_are_their_plain_networks(plain, tag):
     theirs = stirred(timm.create_model(f"{plain}.{tag}", **args))
     overlay = {"state_dict": theirs.state_dict()}
     ours = timm.create_model(f"streamlined_{plain}", True, pretrained_cfg_overlay=overlay, **args)
-    assert ours.pretrained_cfg["hf_hub_id"] == f"timm/{plain}.{tag}"
+    assert ours.pretrained_cfg["hf_hub_id"].partition("@")[0] == f"timm/{plain}.{tag}"
     torch.testing.assert_close(ours.eval()(IMAGES), theirs(IMAGES), atol=1e-4, rtol=0)
 
 

@@ -334,12 +334,15 @@ def zoo_pack(
     data: Annotated[str, Option(help="The data whose test split scores the packed weights.")],
     tag: Annotated[str | None, Option(help="Default: ft_ and the data set's name.")] = None,
     zoo: Annotated[Path, Option(help="Default: the package's own.", show_default=False)] = ZOO,
+    command: Annotated[str | None, Option(help="The command that made the run.")] = None,
     force: Annotated[bool, Option("--force", help="Replace an entry of the same name.")] = False,
     device: options.Device = None,
     **reading: Any,
 ) -> None:
     """Turn a low-rank run into a delta and a catalogue entry."""
-    packed = timm_sattn.zoo_pack(run, data, tag=tag, zoo=zoo, force=force, device=device, **reading)
+    packed = timm_sattn.zoo_pack(
+        run, data, tag=tag, zoo=zoo, command=command, force=force, device=device, **reading
+    )
     output.print_zoo([packed])
 
 

@@ -14,7 +14,14 @@ from timm_sattn.models.low_rank import StateDict
 from timm_sattn.resources import ZOO
 from timm_sattn.versions import check_format
 
-BACKBONE = "timm/resnet50.a1_in1k@767268603ca0cb0bfe326fa87277f19c419566ef"
+#: What deltas build on, each at a pinned revision.
+BASES = {
+    f"timm/{name}": f"timm/{name}@{revision}"
+    for name, revision in {
+        "resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+        "convnext_tiny.fb_in22k": "342f2588bb2ea79d793d0712c9be16ec6ae0149a",
+    }.items()
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,8 @@ class Entry:
     #: Of our file: the delta, or a small model's whole weights.
     delta_sha256: str | None = None
     backbone_sha256: str | None = None
+    #: The command that trained it, with `DATA` for a set that has no name to download it by.
+    command: str | None = None
 
     @property
     def path(self) -> Path:

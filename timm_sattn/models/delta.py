@@ -1,7 +1,7 @@
 """The delta format: what a low-rank run trained, rounded to a few megabytes of safetensors.
 
-A matrix in a block is int8 with one scale a row. The stem, the head and BatchNorm are float16,
-except for running variances, which span more orders of magnitude than float16 has.
+A matrix in a block is int8 with one scale a row. All else is float16, except for running
+variances, which span more orders of magnitude than float16 has.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from timm_sattn.errors import SattnError
-from timm_sattn.models.low_rank import LEFT, StateDict, join_state
+from timm_sattn.models.low_rank import LEFT, StateDict, is_base, join_state
 from timm_sattn.versions import check_format
 
 FORMAT = 1
@@ -26,7 +26,7 @@ def _scale_axis(key: str) -> int:
 def pack_delta(trained: StateDict) -> bytes:
     packed = {}
     for key, value in trained.items():
-        if key.startswith("layer") and value.ndim == 2:
+        if key.startswith(("layer", "stages")) and value.ndim == 2:
             scale = value.abs().amax(_scale_axis(key), keepdim=True).clamp_min(1e-12) / 127
             packed[key], packed[key + _SCALE] = (value / scale).round().to(torch.int8), scale
         elif value.is_floating_point() and not key.endswith("running_var"):
@@ -54,9 +54,8 @@ def apply_delta(backbone: StateDict, delta: bytes) -> StateDict:
 def backbone_checksum(state: StateDict) -> str:
     """SHA-256 of the weights that a delta builds on, whichever file they came from."""
     digest = hashlib.sha256()
-    for key in sorted(state):
-        if key.startswith("layer") and state[key].ndim == 4 and ".se." not in key:
-            digest.update(state[key].detach().cpu().contiguous().numpy().data)
+    for key in sorted(filter(is_base, state)):
+        digest.update(state[key].detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""Low-rank fine-tuning: a ResNet's large weights are trained as `W0 + A B`, with `W0` frozen."""
+"""Low-rank fine-tuning: a backbone's large weights are trained as `W0 + A B`, with `W0` frozen."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,10 @@ from timm_sattn.errors import SattnError
 StateDict = dict[str, Tensor]
 
 # Layers whose starting point can be rebuilt without storing it: the backbone's, and zero.
-_FACTORED = re.compile(r"layer\d\.\d+\.(conv\d|downsample\.0|se\.fc)")
+_FACTORED = re.compile(
+    r"layer\d\.\d+\.(conv\d|downsample\.0|se\.fc)"
+    r"|stages\.\d\.(downsample\.1|blocks\.\d+\.(mlp\.fc\d|se\.fc))"
+)
 _BASE = ".parametrizations.weight.original"
 LEFT, RIGHT = ".parametrizations.weight.0.left", ".parametrizations.weight.0.right"
 
@@ -33,7 +36,7 @@ class _Factors(nn.Module):
 
 
 def with_rank(model: nn.Module, rank: int | None) -> nn.Module:
-    """Freeze the blocks' convolutions and train `rank` directions of each; half that for gates."""
+    """Freeze the blocks' large weights and train `rank` directions of each; half for gates."""
     if rank is None:
         return model
     if not isinstance(rank, int) or rank < 2:
@@ -44,7 +47,7 @@ def with_rank(model: nn.Module, rank: int | None) -> nn.Module:
         if _FACTORED.fullmatch(name) and isinstance(layer, nn.Conv2d | nn.Linear)
     ]
     if not layers:
-        raise SattnError("Low-rank fine-tuning needs a ResNet. Leave out 'rank' for this model.")
+        raise SattnError("Low-rank fine-tuning needs a ResNet or ConvNeXt. Leave out 'rank'.")
     for name, layer in layers:
         factors = _Factors(layer.weight, rank // 2 if ".se." in name else rank)
         layer.weight.requires_grad_(False)
@@ -66,6 +69,12 @@ def merge_factors(model: nn.Module) -> None:
             layer.__class__ = type(shared.__name__, shared.__bases__, dict(vars(shared)))
             parametrize.remove_parametrizations(layer, "weight")
             layer.requires_grad_(True)
+
+
+def is_base(key: str) -> bool:
+    """Whether a low-rank run leaves this weight of a plain backbone as it is."""
+    layer, _, name = key.rpartition(".")
+    return name == "weight" and ".se." not in key and bool(_FACTORED.fullmatch(layer))
 
 
 def is_factor(key: str) -> bool:

@@ -75,8 +75,7 @@ def _plain_cfg(plain: str, tag: str) -> PretrainedCfg:
     cfg = get_pretrained_cfg(f"{plain}.{tag}")
     assert cfg is not None
     hub_id = f"timm/{plain}.{tag}"
-    if catalogue.BACKBONE.startswith(f"{hub_id}@"):
-        hub_id = catalogue.BACKBONE
+    hub_id = catalogue.BASES.get(hub_id, hub_id)
     description = f"timm's {plain} with neutral gates: the plain network until fine-tuned."
     return replace(cfg, url=None, hf_hub_id=hub_id, description=description)
 

@@ -19,13 +19,14 @@ from timm_sattn.models import catalogue
 from timm_sattn.models.delta import apply_delta, backbone_checksum, pack_delta
 from timm_sattn.models.glimpse.registry import starts_from_scratch
 from timm_sattn.models.low_rank import StateDict, join_state
-from timm_sattn.models.registered import IMAGENET_TAGS
+from timm_sattn.models.registered import BACKBONES
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_bytes, write_json
-from timm_sattn.storage.lineage import seen_by
+from timm_sattn.storage.lineage import seen_by, split_for_training
 from timm_sattn.storage.model_config import ModelConfig
 from timm_sattn.storage.model_folder import SEEN, file_of, load_model
 from timm_sattn.storage.run_folder import FACTORS
+from timm_sattn.storage.seen import Seen
 from timm_sattn.workflows.load import scan_for
 
 MAX_WHOLE_BYTES = 2_000_000
@@ -62,13 +63,14 @@ def zoo_pack(
     *,
     tag: str | None = None,
     zoo: str | Path = ZOO,
+    command: str | None = None,
     force: bool = False,
     device: str | None = None,
     **options: Unpack[DataOptions],
 ) -> ZooModel:
     """Turn a low-rank run, or what `convert` made of one, into a delta and a catalogue entry.
 
-    A model that is small enough is packed whole.
+    A model that is small enough is packed whole. `command` is what made the run, for the record.
     The entry's figures are measured on the rounded weights, on the test split of `data`.
     """
     factors = Path(run).expanduser() / FACTORS
@@ -84,14 +86,15 @@ def zoo_pack(
     if not dataset.test:
         raise SattnError(f"{dataset.name} has no test split, and a zoo entry needs a test figure.")
     tag = tag or "ft_" * (not is_small) + dataset.name.replace("-", "_")
-    if not re.fullmatch(r"\w+", tag, re.ASCII) or tag in IMAGENET_TAGS:
+    if not re.fullmatch(r"\w+", tag, re.ASCII) or any(
+        tag in tags for *_, tags in BACKBONES.values()
+    ):
         raise SattnError(
             f"'{tag}' cannot be a tag. Give --tag, in letters, digits and underscores."
         )
     name = f"{config.architecture}.{tag}"
-    entry = catalogue.Entry(
-        name, Path(zoo), config.as_dict(), None if is_small else catalogue.BACKBONE
-    )
+    base = catalogue.BASES.get(config.timm_sattn.base_model or "")
+    entry = catalogue.Entry(name, Path(zoo), config.as_dict(), base, command=command)
     if entry.path.exists() and not force:
         raise SattnError(f"The zoo has {name} already. Give another --tag, or --force.")
 
@@ -99,16 +102,19 @@ def zoo_pack(
         delta, state, checksum = save(whole), whole, None
         config = config.model_copy(update={"pretrained_cfg": config.pretrained_cfg | _OUR_LICENCE})
     else:
-        delta, state, checksum = _delta_of(module.state_dict(), config, factors)
+        delta, state, checksum = _delta_of(module.state_dict(), config, factors, base)
     module.load_state_dict(state)
     classifier = Classifier.of(module, config, hardware.pick_device(device))
-    scored = score_split(
-        classifier, seen_by(config.timm_sattn, file_of(Path(run), SEEN), scan), scan, "test"
-    )
+    seen = seen_by(config.timm_sattn, file_of(Path(run), SEEN), scan)
+    scored = score_split(classifier, seen, scan, "test")
     if not scored or scored.scores.split != "test":
         raise SattnError(
             f"The test images of {dataset.name} trained the model or chose its checkpoint."
         )
+    if not config.timm_sattn.first_hand:  # No record ships, so a teacher's must add nothing.
+        on_val = config.timm_sattn.recipe.get("sattn", {}).get("train_on_val", False)
+        own = split_for_training(scan, Seen(), on_val)
+        config = config.noting(first_hand=Seen.of(own.train, own.val).facts == seen.facts)
     entry = replace(
         entry,
         config=config.with_scores(scored.scores).as_dict(),
@@ -120,14 +126,16 @@ def zoo_pack(
     return _describe(entry)
 
 
-def _delta_of(state: StateDict, config: ModelConfig, factors: Path) -> tuple[bytes, StateDict, str]:
+def _delta_of(
+    state: StateDict, config: ModelConfig, factors: Path, base: str | None
+) -> tuple[bytes, StateDict, str]:
     """With the weights that it gives, and its backbone's checksum."""
     trained = load_file(factors)
-    backbone = load_model(f"hf-hub:{catalogue.BACKBONE}")[0].state_dict()
+    backbone = load_model(f"hf-hub:{base}")[0].state_dict() if base else {}
     if config.model_args or not _rebuilds(state, backbone, trained):
         raise SattnError(
-            f"{factors.parent} is no delta over ResNet-50's a1_in1k weights with the default model "
-            "arguments. Share it with 'timm-sattn publish' instead."
+            f"{factors.parent} is no delta over {' or '.join(catalogue.BASES)} with the default "
+            "model arguments. Share it with 'timm-sattn publish' instead."
         )
     delta = pack_delta(trained)
     return delta, apply_delta(backbone, delta), backbone_checksum(backbone)

@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -23,23 +24,24 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     print_machine(torch.device("cpu"))
+    hardware.keep_freed_memory()  # Eager PyTorch gains most from this.
     module, config = load_model(args.model)
+    eager = deepcopy(module).to(memory_format=torch.channels_last)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         files = {name: Path(folder, f"{name}.onnx") for name in ("unfolded", "fp32", "int8")}
         write_onnx(module, config, files["unfolded"])
         timm_sattn.export(args.model, files["fp32"])
         print(timm_sattn.export(args.model, files["int8"], int8=args.data))
-        for batch, allocator in ((16, "default"), (1, "default"), (16, "tuned")):
-            if allocator == "tuned":  # Eager PyTorch gains most from this.
-                hardware.keep_freed_memory()
+        for batch in (16, 1):
             images = torch.randn(batch, *config.preprocessing.input_size)
-            work = {"unfolded eager": partial(module, images)}
+            last = images.contiguous(memory_format=torch.channels_last)
+            work = {"unfolded eager": partial(eager, last)}
             if args.compile and batch > 1:
                 work["unfolded compiled"] = partial(compiled(module), images)
             for name, file in files.items():
                 for runtime, start in FILE_RUNTIMES.items():
                     work[f"{name} {runtime}"] = partial(start(file), images)
-            title = f"batch {batch}, {config.preprocessing.size}, {allocator} allocator"
+            title = f"batch {batch}, {config.preprocessing.size}"
             report(title, interleave(work, args.rounds))
         recorded = config.timm_sattn.metrics.get("test")
         full = recorded["top1"] if recorded else timm_sattn.evaluate(files["fp32"], args.data).top1

@@ -13,6 +13,7 @@ from torch import nn
 
 from timm_sattn import hardware
 from timm_sattn.models.folding import folded
+from timm_sattn.storage.model_folder import load_model
 
 
 def build(name: str, device: torch.device) -> nn.Module:
@@ -58,7 +59,9 @@ def exported(model: nn.Module, side: int, file: Path) -> Path:
     from timm_sattn.inference.onnx_export import write_onnx
 
     if not file.exists():
-        write_onnx(model, {"pretrained_cfg": {"input_size": (3, side, side)}}, file)
+        config = load_model("resnet50", pretrained=False)[1]
+        config.pretrained_cfg["input_size"] = (3, side, side)
+        write_onnx(model, config, file)
     return file
 
 

@@ -2,25 +2,31 @@
 
     python benchmarks/glimpses.py RUNS [--data mnist ...] [--kinds reinforce random convnet]
     python benchmarks/glimpses.py RUNS --sizes
+    python benchmarks/glimpses.py RUNS --race CHECKOUT
 
 The network gets as many epochs as fit into the glimpse model's training time. `--sizes` times an
-image of 60 to 480 px instead. RUNS may be the folder of `train_scripts/build_zoo.py`.
+image of 60 to 480 px instead. `--race` times MNIST against kevinzakka/recurrent-visual-attention.
+RUNS may be the folder of `train_scripts/build_zoo.py`.
 """
 
 import argparse
 import random
+import sys
+from collections.abc import Callable
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
-from timing import interleave, print_machine, report
+from timing import SATTN, interleave, print_machine, process, report
 from timm.models import build_model_with_cfg, register_model
 from torch import Tensor, nn
 
 import timm_sattn
 from timm_sattn import hardware
+from timm_sattn.data.cache import cache_folder
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.storage.model_folder import load_model
 from timm_sattn.storage.run_folder import Run, read_run
@@ -96,17 +102,39 @@ def time_sizes() -> None:
         report(f"64 images of {side} px", interleave(work, 9))
 
 
+def race(checkout: Path, out: Path) -> None:
+    """Our run to 1.5% validation error, and the rival's epoch, by one of them against three."""
+
+    def rival(epochs: int) -> Callable[[], object]:
+        flags = f"--use_gpu false --epochs {epochs} --plot_freq 1000 --data_dir"
+        return process(sys.executable, "main.py", *flags.split(), cache_folder("mnist"))
+
+    ours = [*SATTN, "train", "mnist", "--model", "ram", "--out", out.resolve()]
+    with chdir(checkout):
+        one, three, whole = interleave({1: rival(1), 3: rival(3), 0: process(*ours)}, 1, 0).values()
+    history = read_run(out).history
+    first = next(row for row in history if row["val_top1"] >= 98.5)
+    # All that is not training counts, the final scoring too.
+    seconds = whole - history[-1]["seconds"] + first["seconds"]
+    print(
+        f"Ours: {seconds:.0f} s, at epoch {first['epoch']}. Theirs: {(three - one) / 2:.1f} s each."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path)
     parser.add_argument("--data", nargs="+", default=list(MODELS))
     parser.add_argument("--kinds", nargs="+", default=["reinforce", "random", "convnet"])
     parser.add_argument("--sizes", action="store_true")
+    parser.add_argument("--race", type=Path, metavar="CHECKOUT")
     args = parser.parse_args()
     hardware.keep_freed_memory()
     print_machine(torch.device("cpu"))
     if args.sizes:
         return time_sizes()
+    if args.race:
+        return race(args.race, args.runs / "race")
     for data in args.data:
         own = args.runs / f"{data}-{MODELS[data]}"
         learnt = partial(timm_sattn.train, data, model=MODELS[data])

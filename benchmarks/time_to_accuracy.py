@@ -1,15 +1,14 @@
-"""Wall time from the command to a set validation accuracy: our trainer against timm's train.py.
+"""Wall time from the command to a validation accuracy: our trainer, timm's train.py and fastai.
 
-Both get the same prepared folders, model, recipe and learning rate. train.py also gets its best
-flags: channels-last, 16-bit autocast where it pays, a fused optimiser, and workers.
+All get the same prepared folders, model, recipe and allocator, and train every stage. The others
+also get channels-last, 16-bit autocast where it pays, and workers. The accuracy is, seed by seed,
+the highest that both our trainer and the rival reach.
 """
 
 import argparse
-import contextlib
 import csv
-import math
 import os
-import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,34 +16,41 @@ import time
 from pathlib import Path
 
 import torch
-from timing import SATTN, print_machine
+from timing import ALLOCATOR, SATTN, print_machine
 
 import timm_sattn
 from timm_sattn import hardware
 from timm_sattn.training.recipe_files import find_recipe
 
+#: Each epoch's seconds since the command began, and its top-1.
+Curve = list[tuple[float, float]]
 
-def race(command: list[str], table: Path, column: str, target: float, limit: float) -> float:
-    """Seconds until the table of epochs shows the target; infinite if not within `limit`."""
+
+def follow(command: list[object], table: Path, column: str, epochs: int) -> Curve:
+    curve: Curve = []
     with table.parent.with_suffix(".log").open("w+") as log:
-        started, best = time.perf_counter(), 0.0
-        child = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-        running = True
-        while running and best < target and time.perf_counter() - started < limit:
-            time.sleep(0.1)
-            running = child.poll() is None
+        started, env = time.perf_counter(), os.environ | ALLOCATOR
+        child = subprocess.Popen([*map(str, command)], stdout=log, stderr=log, env=env)
+        while len(curve) < epochs:
+            ended = child.poll() is not None
             rows = csv.DictReader(table.read_text().splitlines()) if table.exists() else []
-            best = max(
-                (float(row[column] or 0) for row in rows if row[column] != column), default=0
-            )
-        seconds = time.perf_counter() - started
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        if child.wait() > 0:
-            log.seek(0)
-            sys.exit(log.read())
-    print(f"  {table.parent.name}: {best:.2f}% after {seconds:.1f} s", flush=True)
-    return seconds if best >= target else math.inf
+            figures = [float(row[column]) for row in rows if row[column] not in (None, column)]
+            curve += [(time.perf_counter() - started, top1) for top1 in figures[len(curve) :]]
+            if ended and len(curve) < epochs:
+                log.seek(0)
+                sys.exit(log.read())
+            time.sleep(0.1)
+        child.terminate()
+        child.wait()
+    cells = ", ".join(f"{top1:.1f}% at {seconds:.0f} s" for seconds, top1 in curve)
+    print(f"  {table.parent.name}: {cells}", flush=True)
+    return curve
+
+
+def speed_up(ours: Curve, theirs: Curve) -> float:
+    target = min(max(top1 for _, top1 in curve) for curve in (ours, theirs))
+    mine, other = (min(s for s, top1 in curve if top1 >= target) for curve in (ours, theirs))
+    return other / mine
 
 
 def main() -> None:
@@ -52,47 +58,37 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--timm", type=Path, required=True, help="a checkout of timm")
     parser.add_argument("--recipe", required=True, help="such as cifar10-quick")
-    parser.add_argument("--target", type=float, required=True, help="validation top-1, in percent")
-    parser.add_argument("--epochs", required=True)
-    parser.add_argument("--lr", nargs="+", default=["0.002"], help="both try each")
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--compile", action="store_true", help="also try train.py compiled")
-    parser.add_argument("--unfrozen", action="store_true", help="also try ours with sattn.freeze=0")
+    parser.add_argument("--model", default="streamlined_resnet50")
+    parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
-    device = hardware.pick_device()
+    device, recipe = hardware.pick_device(), find_recipe(args.recipe)
     print_machine(device)
+    ratios: dict[str, list[float]] = {"train.py": [], "fastai": []}
     with tempfile.TemporaryDirectory() as scratch:
         prepared = timm_sattn.prepare(args.data, Path(scratch, "data"))
-        ours = [*SATTN, "train", str(prepared.folder), "--recipe", args.recipe]
-        theirs = [sys.executable, str(args.timm / "train.py"), "-c", str(find_recipe(args.recipe))]
-        theirs += [*prepared.flags, "--device", device.type, "--opt-kwargs", "fused=True"]
-        theirs += ["--checkpoint-hist", "1", "--workers", str(max(1, hardware.cores() - 2))]
-        theirs += ["--pin-mem"] if device.type == "cuda" else []
+        ours = [*SATTN, "train", prepared.folder, "--recipe", recipe]
+        ours += ["--set", "sattn.freeze=0", "--set", "sattn.head=fitted"]
+        timms = [sys.executable, args.timm / "train.py", "-c", recipe, *prepared.flags]
+        timms += ["--device", device.type, "--opt-kwargs", "fused=True", "--checkpoint-hist", 1]
+        timms += ["--workers", max(1, hardware.cores() - 1), "--output", scratch]
+        timms += ["--pin-mem"] if device.type == "cuda" else []
         if (dtype := hardware.training_dtype(device)) != torch.float32:
-            theirs += ["--amp", "--amp-dtype", str(dtype).removeprefix("torch.")]
-        contenders = {"ours": ours, "timm": theirs}
-        contenders |= {"timm-compiled": [*theirs, "--torchcompile"]} if args.compile else {}
-        contenders |= {"ours-unfrozen": [*ours, "--set", "sattn.freeze=0"]} if args.unfrozen else {}
+            timms += ["--amp", "--amp-dtype", str(dtype).removeprefix("torch.")]
+        fastai = [sys.executable, Path(__file__).with_name("fastai_fit.py"), recipe]
         for seed in range(args.seeds):
-            best = dict.fromkeys(contenders, math.inf)
-            for lr, (name, command) in ((lr, c) for lr in args.lr for c in contenders.items()):
-                out = Path(scratch, f"{name}-lr{lr.replace('.', '_')}-seed{seed}")
-                words = [*command, "--epochs", args.epochs, "--lr", lr, "--seed", str(seed)]
-                if name.startswith("ours"):
-                    words += ["--out", str(out)]
-                    seconds = race(words, out / "metrics.csv", "val_top1", args.target, math.inf)
-                else:  # It is stopped once it is slower than train.py's best.
-                    words += ["--output", scratch, "--experiment", out.name]
-                    seconds = race(
-                        words, out / "summary.csv", "eval_top1", args.target, best["timm"]
-                    )
-                best[name] = min(best[name], seconds)
-            baseline = min(seconds for name, seconds in best.items() if name.startswith("timm"))
-            cells = (
-                f"{name} {s:.1f} s ({baseline / s:.2f}x)" if s < math.inf else f"{name} not reached"
-                for name, s in best.items()
-            )
-            print(f"To {args.target}%, seed {seed}: {', '.join(cells)}", flush=True)
+            flags = ["--model", args.model, "--epochs", args.epochs, "--seed", seed]
+            a, b, c = (Path(scratch, f"{name}-seed{seed}") for name in ("ours", "timm", "fastai"))
+            runs = [
+                ([*ours, *flags, "--out", a], a / "metrics.csv", "val_top1"),
+                ([*timms, *flags, "--experiment", b.name], b / "summary.csv", "eval_top1"),
+                ([*fastai, prepared.folder, c, *flags[1::2]], c / "history.csv", "top1"),
+            ]
+            mine, *others = (follow(*run, args.epochs) for run in runs)
+            for found, curve in zip(ratios.values(), others, strict=True):
+                found.append(round(speed_up(mine, curve), 2))
+    for name, found in ratios.items():
+        print(f"Against {name}: {statistics.median(found)}x, the median of {found}")
 
 
 if __name__ == "__main__":

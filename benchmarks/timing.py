@@ -1,5 +1,6 @@
 """Times contenders side by side: in turn, round after round, so that drift hits all alike."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import torch
 from timm_sattn import hardware
 
 SATTN = [sys.executable, "-m", "timm_sattn"]
+#: What `hardware.keep_freed_memory` does for our command, for a rival's process.
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 def print_machine(device: torch.device) -> None:
@@ -42,4 +45,5 @@ def report(title: str, seconds: Mapping[str, float]) -> None:
 
 def process(*words: object) -> Callable[[], object]:
     """A command as a contender."""
-    return lambda: subprocess.run([*map(str, words)], check=True, capture_output=True)
+    env = os.environ | ALLOCATOR
+    return lambda: subprocess.run([*map(str, words)], check=True, capture_output=True, env=env)

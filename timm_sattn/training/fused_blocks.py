@@ -22,7 +22,7 @@ def _plain_end(block: GatedBlock, branch: Tensor, shortcut: Tensor) -> Tensor:
 
 def _compiled_end() -> End:
     # One version for each shape and gate, of which a study has more than the default allows.
-    roomy = torch.compiler.config.patch(recompile_limit=64)
+    roomy = torch.compiler.config.patch(recompile_limit=64)  # type: ignore[attr-defined]
     return roomy(torch.compile(_plain_end, dynamic=False))
 
 

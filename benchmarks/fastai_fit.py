@@ -21,6 +21,7 @@ def top1(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 def main(file: str, data: str, out: str, name: str, epochs: str, seed: str) -> None:
     recipe, device = read_recipe(Path(file), {}), hardware.pick_device()
     size = recipe.input_size[1:] if recipe.input_size else recipe.img_size
+    Path(out).mkdir()
     fa.set_seed(int(seed))
     loaders = fa.ImageDataLoaders.from_folder(
         data,

@@ -55,7 +55,7 @@ def main() -> None:
         masks = [box_mask(s, boxes[Path(s.name).stem], preprocessing) for s in dataset.test]
         maps = (
             m
-            for _, x in classifier.inputs(dataset.test)
+            for *_, x in classifier.inputs(dataset.test)
             for m in class_maps(classifier.module, x).heat
         )
         heats = (enlarge(heat.numpy(), preprocessing.size[::-1]) for heat in maps)

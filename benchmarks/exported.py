@@ -22,11 +22,13 @@ def main() -> None:
     parser.add_argument("data", help="what the model was trained on")
     parser.add_argument("--compile", action="store_true", help="also the unfolded model, compiled")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--no-score", action="store_true", help="time, and leave out the accuracy")
     args = parser.parse_args()
     print_machine(torch.device("cpu"))
     hardware.keep_freed_memory()  # Eager PyTorch gains most from this.
     module, config = load_model(args.model)
     eager = deepcopy(module).to(memory_format=torch.channels_last)
+    fast = timm_sattn.load(args.model, "cpu").forward
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         files = {name: Path(folder, f"{name}.onnx") for name in ("unfolded", "fp32", "int8")}
         write_onnx(module, config, files["unfolded"])
@@ -36,6 +38,7 @@ def main() -> None:
             images = torch.randn(batch, *config.preprocessing.input_size)
             last = images.contiguous(memory_format=torch.channels_last)
             work = {"unfolded eager": partial(eager, last)}
+            work["folded eager"] = partial(fast, last)
             if args.compile and batch > 1:
                 work["unfolded compiled"] = partial(compiled(module), images)
             for name, file in files.items():
@@ -43,6 +46,8 @@ def main() -> None:
                     work[f"{name} {runtime}"] = partial(start(file), images)
             title = f"batch {batch}, {config.preprocessing.size}"
             report(title, interleave(work, args.rounds))
+        if args.no_score:
+            return
         recorded = config.timm_sattn.metrics.get("test")
         full = recorded["top1"] if recorded else timm_sattn.evaluate(files["fp32"], args.data).top1
         small = timm_sattn.evaluate(files["int8"], args.data)

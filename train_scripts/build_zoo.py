@@ -1,7 +1,7 @@
 """Rebuilds the zoo's tags, or the paper's grid. Run it again to go on where it stopped.
 
     python train_scripts/build_zoo.py --runs runs/zoo --path aircraft20=DIR
-    python train_scripts/build_zoo.py --runs runs/zoo --grid paper --seeds 7
+    python train_scripts/build_zoo.py --runs runs/zoo --recipe paper --seeds 7
 
 A tag is trained by the command in its catalogue entry and packed, and its ungated twin is trained
 by the same command. Each run leaves a record in zoo/records. What cannot be run, for want of data
@@ -35,6 +35,7 @@ from timm_sattn.training.recipe_files import find_recipe, parse_settings
 
 MODELS = ["streamlined_resnet50", "cbam_resnet50", "eca_resnet50"]
 MODELS += ["resnet18", "resnet34", "resnet50", "streamlined_resnet101", "streamlined_resnet152"]
+DATA = ["cifar10", "cifar100", "aircraft"]
 FIRST_SEED = 42
 
 
@@ -85,22 +86,23 @@ def tag_jobs(args: argparse.Namespace) -> dict[str, Callable[[], None]]:
 
 def build_cell(data: str, model: str, seed: int, args: argparse.Namespace) -> None:
     name = open_dataset(data).name
+    low_rank = {"model_kwargs.rank": 32} if args.recipe == "full" else {}
     [run] = timm_sattn.train(
         data,
-        args.runs / f"{name}-{args.grid}-{model}-seed{seed}",
+        args.runs / f"{name}-{args.recipe}-{model}-seed{seed}",
         model=model,
-        recipe=find_recipe(f"{credit_of(name).family}-{args.grid}"),
+        recipe=find_recipe(f"{credit_of(name).family}-{args.recipe}"),
         seed=seed,
-        settings=parse_settings(args.set),
+        settings=low_rank | parse_settings(args.set),
     )
-    write_record(run, args.grid, args.zoo)
+    write_record(run, args.recipe, args.zoo)
 
 
 def grid_jobs(args: argparse.Namespace) -> dict[str, Callable[[], None]]:
-    seeds = range(FIRST_SEED, FIRST_SEED + args.seeds)
+    seeds = range(FIRST_SEED, FIRST_SEED + (args.seeds or 1))
     return {
         f"{model} on {data}, seed {seed}": partial(build_cell, data, model, seed, args)
-        for seed, data, model in itertools.product(seeds, args.data, args.models)
+        for seed, data, model in itertools.product(seeds, args.data or DATA, args.models or MODELS)
     }
 
 
@@ -112,20 +114,26 @@ def main() -> None:
     parser.add_argument("--zoo", type=Path, default=ZOO)
     tags = parser.add_argument_group("the tags")
     tags.add_argument("--tags", nargs="+", choices=ENTRIES, metavar="NAME", help="default: all")
+    whole = [name for name, entry in ENTRIES.items() if not entry.hub_id]
+    tags.add_argument(
+        "--glimpses", dest="tags", action="store_const", const=whole, help="RAM's and DRAM's"
+    )
     tags.add_argument("--command", action="append", help="run this instead, as for a new tag")
     tags.add_argument(
         "--path", action="append", default=[], type=lambda s: s.split("=", 1), metavar="DATA=DIR"
     )
-    grid = parser.add_argument_group("the grid")
-    grid.add_argument("--grid", choices=["full", "quick", "paper"], help="its recipe")
-    grid.add_argument("--data", nargs="+", default=["cifar10", "cifar100", "aircraft"])
-    grid.add_argument("--models", nargs="+", default=MODELS)
-    grid.add_argument("--seeds", type=int, default=1)
+    grid = parser.add_argument_group("the grid, if any of these is given")
+    grid.add_argument("--recipe", choices=["full", "quick", "paper"], help="default: full")
+    grid.add_argument("--data", nargs="+", help="default: cifar10 cifar100 aircraft")
+    grid.add_argument("--models", nargs="+", help="default: the paper's eight")
+    grid.add_argument("--seeds", type=int)
     grid.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
+    is_grid = any((args.recipe, args.data, args.models, args.seeds, args.set))
+    args.recipe = args.recipe or "full"
     hardware.keep_freed_memory()  # As the command does.
     not_run = []
-    for title, job in (grid_jobs if args.grid else tag_jobs)(args).items():
+    for title, job in (grid_jobs if is_grid else tag_jobs)(args).items():
         try:
             job()
         except timm_sattn.SattnError as error:

@@ -1,5 +1,6 @@
 """The shipped weights."""
 
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -10,9 +11,11 @@ from PIL import Image, ImageDraw
 import timm_sattn
 from tests.making import train_tiny
 from timm_sattn import SattnError
+from timm_sattn.data.credits import credit_of
 from timm_sattn.data.sources import open_dataset
 from timm_sattn.models import catalogue
 from timm_sattn.reporting.grid import font
+from timm_sattn.training.recipe_files import find_recipe, parse_settings, read_recipe
 
 NAME = "streamlined_resnet50.ft_cifar10"
 RESNETS = [name for name, entry in catalogue.ENTRIES.items() if entry.hub_id]
@@ -97,3 +100,21 @@ def test_a_wrong_checksum_is_refused(field, monkeypatch):
     monkeypatch.setitem(catalogue.ENTRIES, NAME, replace(catalogue.ENTRIES[NAME], **{field: "0"}))
     with pytest.raises(SattnError, match="checksum"):
         timm.create_model(NAME, pretrained=True)
+
+
+@pytest.mark.parametrize("entry", catalogue.ENTRIES.values(), ids=list(catalogue.ENTRIES))
+def test_an_entrys_command_still_gives_its_recipe(entry):
+    record, words = entry.config["timm_sattn"], shlex.split(entry.command)
+    assert words[:3] == ["timm-sattn", "train", record["data"]["name"]]
+    pairs = list(zip(words[3::2], words[4::2], strict=True))
+    flags = {flag[2:].replace("-", "_"): value for flag, value in pairs if flag != "--set"}
+    assert flags.pop("model") == entry.config["architecture"]
+    name = flags.pop("recipe", None)
+    settings = [f"{key}={value}" for key, value in flags.items()]
+    settings += [value for flag, value in pairs if flag == "--set"]
+    file = name and find_recipe(name, credit_of(words[2]).family)
+    asked = read_recipe(file, parse_settings(settings)).given()
+    if side := asked.pop("img_size", None):
+        asked["input_size"] = [3, side, side]
+    asked = {k: v for k, v in asked.items() if k not in ("model", "sattn", "val_split")}
+    assert asked == {key: record["recipe"].get(key, value) for key, value in asked.items()}

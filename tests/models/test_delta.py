@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.making import TINY, stirred
-from timm_sattn.models.delta import apply_delta, pack_delta
+from timm_sattn.models.delta import apply_delta, backbone_checksum, pack_delta
 from timm_sattn.models.low_rank import LEFT, RIGHT, merge_factors, merged_state, split_state
 
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -54,3 +54,15 @@ def test_rounding_loses_under_two_percent(side, rank, scale):
 def test_tiny_and_huge_variances_survive():
     variances = {"bn1.running_var": torch.tensor([1e-12, 1e7])}
     torch.testing.assert_close(apply_delta({}, pack_delta(variances)), variances, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "small"), [("resnet50", TINY), ("convnext_tiny", {"dims": (8, 8, 8, 8)})]
+)
+def test_the_checksum_covers_all_that_a_delta_leaves_out(name, small):
+    model = timm.create_model(f"streamlined_{name}", rank=4, **small)
+    frozen = {k: v for k, v in split_state(model.state_dict())[0].items() if ".se." not in k}
+    checksum = backbone_checksum(merged_state(model.state_dict()))
+    assert frozen and backbone_checksum(frozen) == checksum
+    for key, value in frozen.items():
+        assert backbone_checksum(frozen | {key: value + 1}) != checksum

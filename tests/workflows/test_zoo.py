@@ -9,16 +9,17 @@ from timm_sattn import SattnError
 from timm_sattn.models import catalogue
 
 
-def test_a_packed_run_loads_with_the_figures_of_its_entry(data, tmp_path, monkeypatch):
-    settings = {"pretrained": True, "model_kwargs": {"rank": 4}, "lr": 0.003}
-    run = train_tiny(data, tmp_path / "run", settings)
+@pytest.mark.parametrize("model", ["streamlined_resnet50", "streamlined_convnext_tiny"])
+def test_a_packed_run_loads_with_the_figures_of_its_entry(model, data, tmp_path, monkeypatch):
+    settings = {"pretrained": True, "model_kwargs": {"rank": 4}, "lr": 0.003, "epochs": 1}
+    run = train_tiny(data, tmp_path / "run", settings | {"model": model})
     packed = timm_sattn.zoo_pack(run.folder, data, zoo=tmp_path / "zoo")
     [(name, entry)] = catalogue.read_catalogue(tmp_path / "zoo").items()
-    assert name == packed.name == "streamlined_resnet50.ft_colours"
-    assert entry.delta_path.stat().st_size < 1e6
+    assert name == packed.name == f"{model}.ft_colours"
+    assert entry.delta_path.stat().st_size < 1.5e6
 
     monkeypatch.setitem(catalogue.ENTRIES, name, entry)
-    cfg = replace(entry.pretrained_cfg(), architecture="streamlined_resnet50", tag="ft_colours")
+    cfg = replace(entry.pretrained_cfg(), architecture=model, tag="ft_colours")
     monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, name, cfg)
     scores, recorded = (
         timm_sattn.evaluate(name, data),

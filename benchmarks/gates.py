@@ -61,20 +61,22 @@ def other_input(model: nn.Module) -> None:
 
 
 def inside(model: nn.Module) -> None:
-    """After the block's spatial convolution."""
+    """Between the block's spatial convolution and its last layer."""
     for block in plain_blocks(model):
         if hasattr(block, "conv_dw"):
             block.conv_dw = nn.Sequential(block.conv_dw, NormalisedGate(block.conv_dw.out_channels))
         else:
-            block.act2 = nn.Sequential(block.act2, StreamlinedGate(block.conv2.out_channels))
+            act = "act2" if hasattr(block, "conv3") else "act1"
+            gate = StreamlinedGate(block.conv2.in_channels)
+            setattr(block, act, nn.Sequential(getattr(block, act), gate))
 
 
 def after_the_sum(model: nn.Module) -> None:
     for block in plain_blocks(model):
-        convnext = hasattr(block, "gamma")
-        block.gate = (
-            NormalisedGate(len(block.gamma)) if convnext else StreamlinedGate(len(block.bn3.bias))
-        )
+        if hasattr(block, "gamma"):
+            block.gate = NormalisedGate(len(block.gamma))
+        else:
+            block.gate = StreamlinedGate(getattr(block, "bn3", block.bn2).num_features)
         block.register_forward_hook(lambda block, _, output: block.gate(output))
 
 

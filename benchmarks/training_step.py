@@ -21,17 +21,13 @@ def main() -> None:
     parser.add_argument("--backbone", default="resnet50")
     parser.add_argument("--gates", nargs="+", default=list(GATES))
     parser.add_argument("--shapes", nargs="+", default=["128x64", "32x224"], help="BATCHxPIXELS")
-    parser.add_argument("--compile", choices=["gates", "all"])
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     device = hardware.pick_device()
     print_machine(device)
     hardware.keep_freed_memory()  # As the command does.
-    recipe = Recipe(
-        lr=1e-4,
-        torchcompile="inductor" if args.compile == "all" else "",
-        sattn={"compile_gates": args.compile == "gates"},
-    )
+    recipe = Recipe(lr=1e-4, torchcompile="inductor" if args.compile else "")
     for shape in args.shapes:
         batch, side = map(int, shape.split("x"))
         images = torch.randn(batch, 3, side, side, device=device)
@@ -44,7 +40,7 @@ def main() -> None:
             steps[name] = partial(
                 Stepper(model, recipe, SingleLabel(), Processes(device)).step, images, targets
             )
-        mode = f"{args.backbone}, " + (f"compiled {args.compile}" if args.compile else "eager")
+        mode = f"{args.backbone}, {'compiled' if args.compile else 'eager'}"
         report(f"{mode}, batch {batch}, {side} px", interleave(steps, args.rounds))
 
 

@@ -1,7 +1,6 @@
 """What differs on a GPU: CUDA graphs, 16-bit types, and float32 that is really float32."""
 
 import copy
-from contextlib import nullcontext
 
 import pytest
 import timm
@@ -18,32 +17,18 @@ from timm_sattn.training.step import Stepper
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-CONVNEXT = {"depths": (1, 1, 1, 1), "dims": (8, 8, 16, 16), "ls_init_value": 0.5}
-
-
-@pytest.mark.parametrize(
-    ("name", "compiled"),
-    [
-        ("streamlined_resnet50", False),
-        ("cbam_resnet50", False),
-        ("cbam_resnet50", True),
-        ("eca_resnet50", False),
-        ("streamlined_convnext_tiny", False),
-    ],
-)
-def test_a_fused_and_replayed_graph_learns_as_plain_steps_do(name, compiled):
-    small = CONVNEXT if "convnext" in name else TINY
-    start = stirred(timm.create_model(name, num_classes=3, **small)).train()
+@pytest.mark.parametrize("name", ["streamlined_resnet50", "cbam_resnet50", "eca_resnet50"])
+def test_a_replayed_graph_learns_as_plain_steps_do(name):
+    start = stirred(timm.create_model(name, num_classes=3, **TINY)).train()
     batches = [(torch.randn(16, 3, 64, 64), torch.randint(3, (16,))) for _ in range(4)]
     losses = {}
     for replays in (True, False):
-        recipe = Recipe(opt="sgd", lr=0.01, amp=False, sattn={"compile_gates": compiled})
+        recipe = Recipe(opt="sgd", lr=0.01, amp=False)
         stepper = Stepper(
             copy.deepcopy(start), recipe, SingleLabel(), Processes(torch.device("cuda:0"))
         )
         assert stepper.replays
-        if not replays:
-            stepper.replays, stepper._fused = False, nullcontext
+        stepper.replays = replays
         losses[replays] = [float(stepper.step(x.cuda(), y.cuda())) for x, y in batches]
     assert losses[True] == pytest.approx(losses[False], abs=5e-3)
 

@@ -10,7 +10,7 @@ from tests.making import TINY, stirred
 from timm_sattn.layers import GATES, StreamlinedGate
 from timm_sattn.models.gating import install
 from timm_sattn.tasks import SingleLabel
-from timm_sattn.training.fused_blocks import FusedBlocks
+from timm_sattn.training.fused_blocks import fusable_blocks, fused
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.step import Stepper
@@ -24,17 +24,17 @@ NETWORKS = {
 
 def assert_same_gradients(model, layout=torch.channels_last):
     model = stirred(model).train().double().to(memory_format=layout)
-    images, fused = torch.randn(4, 3, 64, 96).double(), copy.deepcopy(model)
+    images, twin = torch.randn(4, 3, 64, 96).double(), copy.deepcopy(model)
     torch.manual_seed(1)
     (expected := model(images)).square().sum().backward()
     torch.manual_seed(1)
-    with FusedBlocks(fused, compiled=False)():
-        (logits := fused(images)).square().sum().backward()
+    with fused(fusable_blocks(twin)):
+        (logits := twin(images)).square().sum().backward()
     torch.testing.assert_close(logits, expected)
-    torch.testing.assert_close(fused.state_dict(), model.state_dict())
-    gradients = [{k: p.grad for k, p in m.named_parameters()} for m in (fused, model)]
+    torch.testing.assert_close(twin.state_dict(), model.state_dict())
+    gradients = [{k: p.grad for k, p in m.named_parameters()} for m in (twin, model)]
     torch.testing.assert_close(*gradients)
-    assert not any("forward" in vars(module) for module in fused.modules())
+    assert not any("forward" in vars(module) for module in twin.modules())
 
 
 @pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
@@ -42,7 +42,8 @@ def assert_same_gradients(model, layout=torch.channels_last):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_fused_step_has_the_plain_formulas_gradients(name, gate, layout):
     network = timm.create_model(name, num_classes=3, drop_path_rate=0.3, **NETWORKS[name])
-    assert_same_gradients(timm_sattn.add_gates(network, gate), layout)
+    assert len(fusable_blocks(timm_sattn.add_gates(network, gate))) == 4
+    assert_same_gradients(network, layout)
 
 
 def test_a_gate_with_a_formula_of_its_own_keeps_it():
@@ -67,3 +68,16 @@ def test_gate_lr_scales_the_gates_rate_alone(sched):
     }
     assert moved["layer2.0.se.fc.weight"] == pytest.approx(1e-2, rel=0.02)
     assert moved["layer2.0.conv3.weight"] == pytest.approx(1e-3, rel=0.02)
+
+
+@pytest.mark.parametrize("gate", GATES)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_fused_step_in_bfloat16_points_the_same_way(name, gate):
+    network = timm.create_model(name, num_classes=3, **NETWORKS[name])
+    start, gradients = stirred(timm_sattn.add_gates(network, gate)).eval(), []
+    images, targets = torch.randn(4, 3, 32, 32), torch.tensor([0, 1, 2, 0])
+    for amp in (True, False):
+        recipe, model = Recipe(lr=1e-3, amp=amp, amp_dtype="bfloat16"), copy.deepcopy(start)
+        Stepper(model, recipe, SingleLabel(), Processes(torch.device("cpu"))).step(images, targets)
+        gradients.append(torch.cat([p.grad.flatten() for p in model.parameters()]))
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.95

@@ -44,11 +44,11 @@ def _rows(x: Tensor) -> Tensor:
 
 def _peak(x: Tensor, by_channel: bool) -> tuple[Tensor, Tensor]:
     """Its values, and their places in `_rows(x)`."""
-    if by_channel and x.is_cpu:  # There, `max` across rows takes nine times as long.
+    if by_channel:  # `max` across rows takes nine times as long.
         values, places = F.adaptive_max_pool2d(x, 1, return_indices=True)
         return values.flatten(1), _rows(places)
-    values, places = _rows(x).max(1 if by_channel else 2, keepdim=True)
-    return values.flatten(1) if by_channel else values.view_as(x[:, 0]), places
+    values, places = _rows(x).max(2, keepdim=True)
+    return values.view_as(x[:, 0]), places
 
 
 class _Scale(torch.autograd.Function):

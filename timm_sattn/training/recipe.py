@@ -58,7 +58,6 @@ class Extras(_Settings):
     freeze: Annotated[int, Field(ge=0)] = 0
     gate: str | None = None
     gate_lr: Positive | None = None
-    compile_gates: bool | None = None
     head: Literal["fitted", "random"] | None = None
     gentle: bool | None = None
     probe: Literal["only", "first"] | None = None

@@ -1,7 +1,7 @@
 """One training step, made as fast as the device allows."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from timm_sattn import hardware
 from timm_sattn.console import note
 from timm_sattn.models.families import FAMILIES
 from timm_sattn.tasks.task import Task
-from timm_sattn.training.fused_blocks import FusedBlocks
+from timm_sattn.training.fused_blocks import fusable_blocks, fused
 from timm_sattn.training.objective import Objective
 from timm_sattn.training.optimisers import can_fuse, follows_gradient, scale_gate_rates
 from timm_sattn.training.processes import Processes
@@ -89,26 +89,21 @@ class Stepper:
         if processes.count > 1:
             objective = DistributedDataParallel(objective)
         self.objective: Callable[[Tensor, Tensor], Tensor] = objective
-        wanted = bool(recipe.torchcompile or recipe.sattn.compile_gates)
-        compiles = wanted and hardware.can_compile(self.device)
-        if wanted and not compiles:
-            note("Not compiling: that needs a compiler, Python's headers and, on a GPU, Triton.")
-        self._fused: Callable[[], AbstractContextManager] = nullcontext
-        if recipe.torchcompile and compiles:
+        if recipe.torchcompile and hardware.can_compile(self.device):
             self.objective = torch.compile(objective, dynamic=False)
-        elif not recipe.grad_checkpointing:
-            self._fused = FusedBlocks(model, compiles)
+        elif recipe.torchcompile:
+            note("Not compiling: that needs a compiler, Python's headers and, on a GPU, Triton.")
+        eager_on_cpu = self.device.type == "cpu" and not (
+            recipe.torchcompile or recipe.grad_checkpointing
+        )
+        self._fused = fusable_blocks(model) if eager_on_cpu else []
         self.replays = (
             self.device.type == "cuda"
             and processes.count == 1
             and any(f.replayable and isinstance(model, f.network) for f in FAMILIES)
             and not (recipe.grad_checkpointing or teacher or self.parts > 1)
         )
-        self._products = (
-            (self.device.type, self.dtype) == ("cpu", torch.bfloat16)
-            and recipe.channels_last
-            and not (recipe.torchcompile or recipe.grad_checkpointing)
-        )
+        self._products = eager_on_cpu and self.dtype == torch.bfloat16 and recipe.channels_last
         self._replay: _Replay | None = None
 
     @property
@@ -143,7 +138,7 @@ class Stepper:
             images.tensor_split(parts), targets.tensor_split(parts), strict=True
         ):
             products = SmallMapsAsProducts() if self._products else nullcontext()
-            with self.autocast(), self._fused(), products:
+            with self.autocast(), fused(self._fused), products:
                 loss = self.objective(part, shares) * (len(part) / len(images))
             self.scaler.scale(loss).backward()
             total += loss.detach()

@@ -35,20 +35,20 @@ class GatedConvNeXtBlock(ConvNeXtBlock, GatedBlock):
             y = y * self.gamma.reshape(1, -1, 1, 1)
         return self.drop_path(y)
 
-    def end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
+    def _end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
         return self._finish(self.se(branch, self._normalised(mean_over(branch, [2, 3])))) + shortcut
 
     def fused_end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
         first, *others = self.se.scalings()
         if others:  # Weights by position leave no room for `gamma`.
-            return self.end(branch, shortcut)
+            return self._end(branch, shortcut)
         scaling = replace(first, weigh=lambda mean: first.weigh(self._normalised(mean)))
         parameters = [*self.se.parameters(), *self.parameters(recurse=False)]
         return scaled_sum(branch, [scaling], shortcut, self._finish, parameters)
 
     def forward(self, x: Tensor) -> Tensor:
         branch, shortcut = self.paths(x)
-        return self.end(branch, shortcut)
+        return self._end(branch, shortcut)
 
 
 FAMILY = Family(
@@ -57,6 +57,5 @@ FAMILY = Family(
     {ConvNeXtBlock: GatedConvNeXtBlock},
     "Liu et al., *A ConvNet for the 2020s*, 2022.",
     gentle_rate=1e-4,
-    replayable=True,
     features={"out_indices": (0, 1, 2, 3), "flatten_sequential": True},
 )

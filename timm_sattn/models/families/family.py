@@ -26,12 +26,8 @@ class GatedBlock(nn.Module):
         """The branch as far as its last convolution or linear layer, and the shortcut."""
         raise NotImplementedError
 
-    def end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
-        """The rest of the block, with the gate."""
-        raise NotImplementedError
-
     def fused_end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
-        """The same, by the gate's `scalings`."""
+        """The rest of the block, by its gate's `scalings`."""
         raise NotImplementedError
 
 

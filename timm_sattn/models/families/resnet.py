@@ -51,16 +51,9 @@ class _GatedResidual(GatedBlock):
     def scaling(self) -> list[str]:
         return [f"{self.last[0]}.weight", f"{self.last[0]}.bias"]
 
-    def _around_gate(self: Any) -> tuple[Any, Any, Any]:
-        norm, act = self.last
-        return getattr(self, norm), partial(_through, self.drop_path), getattr(self, act)
-
-    def end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
-        norm, drop, act = self._around_gate()
-        return act(drop(self.se(norm(branch))) + shortcut)
-
-    def fused_end(self, branch: Tensor, shortcut: Tensor) -> Tensor:
-        (norm, drop, act), gate = self._around_gate(), self.se
+    def fused_end(self: Any, branch: Tensor, shortcut: Tensor) -> Tensor:
+        (norm, act), gate = (getattr(self, name) for name in self.last), self.se
+        drop = partial(_through, self.drop_path)
         return act(scaled_sum(norm(branch), gate.scalings(), shortcut, drop, [*gate.parameters()]))
 
 

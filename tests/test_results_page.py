@@ -15,7 +15,7 @@ def test_the_models_of_a_comparison_had_the_same_recipe_and_images():
         for run in seeds:
             settings = run["recipe"] | {"model": None, "seed": None}
             setups[recipe, data].append((settings, run["data"]["fingerprints"]))
-    compared = [group for (recipe, _), group in setups.items() if recipe != "paper"]
+    compared = [group for (recipe, _), group in setups.items() if recipe in ("full", "quick")]
     assert max(map(len, compared)) > 1
     for first, *others in compared:
         assert others == [first] * len(others)

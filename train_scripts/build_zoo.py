@@ -14,6 +14,7 @@ import itertools
 import shlex
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -65,6 +66,8 @@ def run_command(command: str, args: argparse.Namespace) -> None:
     _, verb, name, *flags = shlex.split(command)
     model, data = model_in(command), dict(args.path).get(name, name)
     out = args.runs / f"{name}-{model.partition('.')[0]}"
+    if "." in model:  # Tags with unlike commands have unlike twins.
+        out = out.with_name(f"{out.name}-{zlib.crc32(command.encode()):08x}")
     words = [sys.executable, "-m", "timm_sattn", verb, data, *flags, "--out", out]
     if subprocess.run(words).returncode:
         raise timm_sattn.SattnError("Training failed.")
@@ -80,7 +83,7 @@ def tag_jobs(args: argparse.Namespace) -> dict[str, Callable[[], None]]:
     """Teachers come before their students."""
     commands = args.command or [str(ENTRIES[tag].command) for tag in args.tags or ENTRIES]
     commands.sort(key=lambda command: "kd_model_name" in command)
-    commands += [] if args.command else [*map(twin_of, commands)]
+    commands += [*map(twin_of, commands)]
     return {command: partial(run_command, command, args) for command in commands}
 
 
@@ -108,7 +111,9 @@ def grid_jobs(args: argparse.Namespace) -> dict[str, Callable[[], None]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=__doc__,
+        formatter_class=argparse.RawTextHelpFormatter,
+        fromfile_prefix_chars="@",
     )
     parser.add_argument("--runs", type=Path, required=True, help="where the run folders go")
     parser.add_argument("--zoo", type=Path, default=ZOO)

@@ -11,8 +11,9 @@ from jinja2 import Environment, StrictUndefined
 
 from timm_sattn.data.credits import credit_of
 from timm_sattn.models.catalogue import ENTRIES
+from timm_sattn.models.registered import plain_twin
 from timm_sattn.reporting.comparison import spread
-from timm_sattn.reporting.significance import LEVEL, holm, paired_difference
+from timm_sattn.reporting.significance import LEVEL, Difference, holm, paired_difference
 from timm_sattn.resources import ZOO
 
 HERE = Path(__file__).parent
@@ -29,7 +30,8 @@ PAPER = {
     "streamlined_resnet152": {"cifar10": 89.20, "cifar100": 69.23, "aircraft": 97.77},
 }
 DATA = ("cifar10", "cifar100", "aircraft20", "aircraft")
-BASELINE, ATTENTION = "resnet50", ("cbam_resnet50", "eca_resnet50", "streamlined_resnet50")
+SETS = {"aircraft": "Aircraft-20", "cifar100": "CIFAR-100", "flowers": "Flowers-5"}
+SETS |= {"elpv": "ELPV", "mnist": "MNIST"}
 
 
 def read_folder(folder: Path) -> dict[str, dict]:
@@ -45,6 +47,10 @@ def read_records() -> dict[tuple[str, str, str], list[dict]]:
     return dict(records)
 
 
+def twin(model: str) -> str:
+    return plain_twin(model).partition(".")[0]
+
+
 def right(seeds: list[dict]) -> np.ndarray:
     bits = (np.frombuffer(base64.b64decode(record["right"]), np.uint8) for record in seeds)
     return np.stack([np.unpackbits(row, count=seeds[0]["scores"]["n"]) for row in bits]).astype(
@@ -55,40 +61,56 @@ def right(seeds: list[dict]) -> np.ndarray:
 def cell(seeds: list[dict] | None) -> str:
     """The data set's own metric. Beside it, top-1's 95% interval and the seeds' deviation."""
     if not seeds:
-        return "not run"
+        return ""
     metric = credit_of(seeds[0]["data"]["name"]).metric
     text = spread([record["scores"][metric] for record in seeds])
     low, high = (statistics.mean(r["scores"]["interval"][end] for r in seeds) for end in (0, 1))
     return f"{text} ({low:.1f}–{high:.1f}), n={len(seeds)}"
 
 
+def verdict(difference: Difference) -> str:
+    side = "better" if difference.points > 0 else "worse"
+    return side if difference.p < LEVEL else "within noise"
+
+
 def tests(records: dict, recipe: str) -> list[dict]:
-    """Each attention ResNet-50 against the plain one, data set by data set."""
+    """Each attention model against its ungated twin, data set by data set."""
     rows = []
     for data in DATA:
-        plain = records.get((recipe, data, BASELINE))
-        models = [model for model in ATTENTION if plain and (recipe, data, model) in records]
-        found = holm(
-            [paired_difference(right(records[recipe, data, m]), right(plain)) for m in models]
-        )
+        runs = {key[2]: seeds for key, seeds in records.items() if key[:2] == (recipe, data)}
+        setups = {m: seeds[0]["recipe"] | {"model": None} for m, seeds in runs.items()}
+        models = [m for m in runs if m != twin(m) and setups[m] == setups.get(twin(m))]
+        found = holm([paired_difference(right(runs[m]), right(runs[twin(m)])) for m in models])
         for model, difference in zip(models, found, strict=True):
-            side = "better" if difference.points > 0 else "worse"
-            verdict = side if difference.p < LEVEL else "within noise"
-            rows.append({"data": data, "model": model, "verdict": verdict, **vars(difference)})
+            rows.append(
+                {"data": data, "model": model, "verdict": verdict(difference), **vars(difference)}
+            )
     return rows
 
 
+def gate_tests(studies: list[dict]) -> list[dict]:
+    found = holm([Difference(s["points"], s["margin"], s["p"]) for s in studies])
+    return [
+        s | {"p": one.p, "verdict": verdict(one)} for s, one in zip(studies, found, strict=True)
+    ]
+
+
 def render() -> str:
-    records = read_records()
+    records, gates = read_records(), read_folder(ZOO / "gates").values()
     environment = Environment(
         undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     return environment.from_string((HERE / "results.md.jinja").read_text(encoding="utf-8")).render(
         entries={name: entry for name, entry in ENTRIES.items() if entry.hub_id},
         records=records,
-        recipes=[name for name in ("full", "quick") if any(key[0] == name for key in records)],
+        recipes=[
+            name for name in ("zoo", "full", "quick") if any(key[0] == name for key in records)
+        ],
         measured=read_folder(ZOO),
         fine_grained=read_folder(ZOO / "fine_grained"),
+        variants=[study for study in gates if study["stage"] == "variants"],
+        gate_tests=gate_tests([study for study in gates if study["stage"] == "test"]),
+        sets=SETS,
         paper=PAPER,
         data_sets=DATA,
         credit=credit_of,

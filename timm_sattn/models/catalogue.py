@@ -37,7 +37,7 @@ class Entry:
     #: Of our file: the delta, or a small model's whole weights.
     delta_sha256: str | None = None
     backbone_sha256: str | None = None
-    #: The command that trained it, with `DATA` for a set that has no name to download it by.
+    #: The command that trains it, less `--out`.
     command: str | None = None
 
     @property

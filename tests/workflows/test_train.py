@@ -217,10 +217,13 @@ def test_other_models_and_settings_load_back_equal(data, tmp_path, model, settin
     assert timm_sattn.evaluate(run.model, data).loss == pytest.approx(run.scores.loss, abs=1e-5)
 
 
-def test_a_compiled_run_saves_plain_keys(run, data, tmp_path, monkeypatch):
+def test_a_compiled_run_saves_plain_keys(data, tmp_path, monkeypatch):
+    # A compiler gets the plain formula, which rounds unlike the fused one.
+    monkeypatch.setattr("timm_sattn.training.step.fusable_blocks", lambda model: [])
+    run = train_tiny(data, tmp_path / "eager", {"epochs": 4})
     compile_for_real = torch.compile
     monkeypatch.setattr(torch, "compile", lambda m, **o: compile_for_real(m, backend="eager", **o))
-    same_weights(run, train_tiny(data, tmp_path, {"epochs": 8, "torchcompile": "inductor"}))
+    same_weights(run, train_tiny(data, tmp_path / "run", {"epochs": 4, "torchcompile": "inductor"}))
 
 
 def test_frozen_stages_stay_as_they_were(run, data, tmp_path):

@@ -13,6 +13,7 @@ from timing import interleave, print_machine, report
 import timm_sattn
 from timm_sattn import hardware
 from timm_sattn.inference.onnx_export import write_onnx
+from timm_sattn.models.folding import folded
 from timm_sattn.storage.model_folder import load_model
 
 
@@ -28,7 +29,7 @@ def main() -> None:
     hardware.keep_freed_memory()  # Eager PyTorch gains most from this.
     module, config = load_model(args.model)
     eager = deepcopy(module).to(memory_format=torch.channels_last)
-    fast = timm_sattn.load(args.model, "cpu").forward
+    fast = folded(module, torch.device("cpu"))
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         files = {name: Path(folder, f"{name}.onnx") for name in ("unfolded", "fp32", "int8")}
         write_onnx(module, config, files["unfolded"])

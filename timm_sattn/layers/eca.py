@@ -4,8 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from timm_sattn.layers.gate import Gate
-from timm_sattn.layers.scaling import Scaling
+from timm_sattn.layers.gate import Gate, by_mean_alone
 
 
 class EcaGate(Gate):
@@ -25,5 +24,4 @@ class EcaGate(Gate):
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         return self.conv(mean[:, None]).squeeze(1).sigmoid()
 
-    def scalings(self) -> list[Scaling]:
-        return [Scaling(lambda mean: self.channel_weights(mean, mean))]
+    scalings = by_mean_alone

@@ -63,6 +63,11 @@ class Gate(nn.Module):
         return _PooledTail(conv, self) if type(self).forward is Gate.forward else Tail(conv, self)
 
 
+def by_mean_alone(gate: Gate) -> list[Scaling]:
+    """The `scalings` of a gate whose `channel_weights` never look at the map itself."""
+    return [Scaling(lambda mean: gate.channel_weights(mean, mean))]
+
+
 class Tail(nn.Module):
     """A block's end as it is, which holds for any gate and convolution."""
 

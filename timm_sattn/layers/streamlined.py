@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from timm_sattn.layers.gate import Gate
-from timm_sattn.layers.scaling import Scaling
+from timm_sattn.layers.gate import Gate, by_mean_alone
 
 _PAPER = (
     "Himabindu and Kumar, *A Streamlined Attention Mechanism for Image Classification and "
@@ -31,8 +30,7 @@ class StreamlinedGate(Gate):
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         return 1 + torch.tanh(self.fc(mean * self.scale))
 
-    def scalings(self) -> list[Scaling]:
-        return [Scaling(lambda mean: self.channel_weights(mean, mean))]
+    scalings = by_mean_alone
 
     def fold(self, conv: nn.Conv2d) -> nn.Module:
         # 1 + tanh(u) = 2 sigmoid(2 u), and both twos go into the weights.
@@ -52,8 +50,7 @@ class PaperGate(Gate):
     def channel_weights(self, x: Tensor, mean: Tensor) -> Tensor:
         return self.linear(mean)
 
-    def scalings(self) -> list[Scaling]:
-        return [Scaling(lambda mean: self.channel_weights(mean, mean))]
+    scalings = by_mean_alone
 
     def fold(self, conv: nn.Conv2d) -> nn.Module:
         return _NarrowTail(conv, self.linear.weight, nn.Identity(), gain=1)

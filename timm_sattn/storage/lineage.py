@@ -40,6 +40,13 @@ def split_for_training(scan: Scan, inherited: Seen, train_on_val: bool, rules: i
     return replace(dataset, train=train, val=val, held_out=bool(val))
 
 
+def own_record(provenance: Provenance, scan: Scan, rules: int = 2) -> Seen:
+    """What its run sees of `scan` if no ancestor has seen anything."""
+    train_on_val = provenance.recipe.get("sattn", {}).get("train_on_val", False)
+    split = split_for_training(scan, Seen(), train_on_val, rules)
+    return Seen.of(split.train, split.val)
+
+
 def seen_by(provenance: Provenance, record: Path | None, scan: Scan) -> Seen:
     """A model's record. Without one, what can be rebuilt if `scan` is of the model's own data."""
     if seen := Seen.read(record, provenance):
@@ -50,9 +57,7 @@ def seen_by(provenance: Provenance, record: Path | None, scan: Scan) -> Seen:
         return unrecorded
     if provenance.trainer != "timm-sattn":
         return unrecorded | Seen.of(scan.split("train"))
-    train_on_val = provenance.recipe.get("sattn", {}).get("train_on_val", False)
-    split = split_for_training(scan, Seen(), train_on_val, data.rules)
-    rebuilt = Seen.of(split.train, split.val)
+    rebuilt = own_record(provenance, scan, data.rules)
     shown = first_hand and data.same_as(DataSummary.of(scan.dataset, scan.whole()))
     return rebuilt if shown else rebuilt | unrecorded
 

@@ -22,11 +22,10 @@ from timm_sattn.models.low_rank import StateDict, join_state
 from timm_sattn.models.registered import BACKBONES
 from timm_sattn.resources import ZOO
 from timm_sattn.storage.atomic import write_bytes, write_json
-from timm_sattn.storage.lineage import seen_by, split_for_training
+from timm_sattn.storage.lineage import own_record, seen_by
 from timm_sattn.storage.model_config import ModelConfig
 from timm_sattn.storage.model_folder import SEEN, file_of, load_model
 from timm_sattn.storage.run_folder import FACTORS
-from timm_sattn.storage.seen import Seen
 from timm_sattn.workflows.load import scan_for
 
 MAX_WHOLE_BYTES = 2_000_000
@@ -112,9 +111,7 @@ def zoo_pack(
             f"The test images of {dataset.name} trained the model or chose its checkpoint."
         )
     if not config.timm_sattn.first_hand:  # No record ships, so a teacher's must add nothing.
-        on_val = config.timm_sattn.recipe.get("sattn", {}).get("train_on_val", False)
-        own = split_for_training(scan, Seen(), on_val)
-        config = config.noting(first_hand=Seen.of(own.train, own.val).facts == seen.facts)
+        config = config.noting(first_hand=own_record(config.timm_sattn, scan).facts == seen.facts)
     entry = replace(
         entry,
         config=config.with_scores(scored.scores).as_dict(),

@@ -135,6 +135,8 @@ def main() -> None:
     grid.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     is_grid = any((args.recipe, args.data, args.models, args.seeds, args.set))
+    if is_grid and (args.tags or args.command or args.path):
+        parser.error("Give the tags' options or the grid's, not both.")
     args.recipe = args.recipe or "full"
     hardware.keep_freed_memory()  # As the command does.
     not_run = []

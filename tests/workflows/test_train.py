@@ -219,7 +219,7 @@ def test_other_models_and_settings_load_back_equal(data, tmp_path, model, settin
 
 def test_a_compiled_run_saves_plain_keys(data, tmp_path, monkeypatch):
     # A compiler gets the plain formula, which rounds unlike the fused one.
-    monkeypatch.setattr("timm_sattn.training.step.fusable_blocks", lambda model: [])
+    monkeypatch.setattr("timm_sattn.training.step.fast_forwards", lambda *_: {})
     run = train_tiny(data, tmp_path / "eager", {"epochs": 4})
     compile_for_real = torch.compile
     monkeypatch.setattr(torch, "compile", lambda m, **o: compile_for_real(m, backend="eager", **o))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
 from timm_sattn.errors import SattnError
@@ -53,6 +54,30 @@ def with_rank(model: nn.Module, rank: int | None) -> nn.Module:
         layer.weight.requires_grad_(False)
         parametrize.register_parametrization(layer, "weight", factors)
     return model
+
+
+def is_cheaper_unmerged(layer: Any) -> bool:
+    """Whether a training step's three products with each factor cost well under one with `W`."""
+    if type(layer).forward not in (nn.Linear.forward, nn.Conv2d.forward):
+        return False
+    if not parametrize.is_parametrized(layer, "weight") or getattr(layer, "groups", 1) > 1:
+        return False
+    base, factors = layer.parametrizations.weight.original, layer.parametrizations.weight[0]
+    size = factors.left.numel() + factors.right.numel()
+    return factors.left.requires_grad and 4 * size < base.numel()
+
+
+def unmerged_forward(layer: Any, x: Tensor) -> Tensor:
+    """`W0 x + A (B x)`, which needs no gradient of the whole weight."""
+    base, factors = layer.parametrizations.weight.original, layer.parametrizations.weight[0]
+    if isinstance(layer, nn.Linear):
+        rows = x.flatten(0, -2)
+        y = F.linear(rows, base, layer.bias).addmm_(F.linear(rows, factors.right), factors.left.T)
+        return y.unflatten(0, x.shape[:-1])
+    thin = layer._conv_forward(x, factors.right.view(-1, *base.shape[1:]), None)
+    return layer._conv_forward(x, base, layer.bias).add_(
+        F.conv2d(thin, factors.left[..., None, None])
+    )
 
 
 def without_rank(model_args: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,15 @@
-"""Wide convolutions over small maps, as matrix products.
+"""Convolutions over small maps, as matrix products.
 
-In bfloat16 on a CPU, PyTorch's convolution spends most of its time there on rearranging the
-weights and their gradient. A matrix product takes a third to a half as long.
+In bfloat16 on a CPU, a wide convolution spends most of its time there on rearranging the weights
+and their gradient. A matrix product takes a third to a half as long. In float32, a depthwise one
+has no fast kernel for its weights' gradient once the map is smaller than its window.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
@@ -49,3 +50,26 @@ class SmallMapsAsProducts(TorchFunctionMode):
             if isinstance(stride, tuple) and isinstance(padding, tuple):
                 return conv_as_product(x, weight, bias, stride, padding)
         return func(*args, **kwargs or {})
+
+
+def is_plain_depthwise(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
+    """With one filter for each channel, and an output of the input's size."""
+    return (
+        type(layer) is nn.Conv2d
+        and layer.groups == layer.in_channels == layer.out_channels > 1
+        and (layer.stride, layer.dilation, layer.padding_mode) == ((1, 1), (1, 1), "zeros")
+        and layer.padding == tuple((side - 1) / 2 for side in layer.kernel_size)
+    )
+
+
+def depthwise_forward(layer: Any, x: Tensor) -> Tensor:
+    """On a small map, each channel gets a matrix from all positions to all positions."""
+    _, channels, height, width = x.shape
+    if max(height, width) >= min(layer.kernel_size):
+        return nn.Conv2d.forward(layer, x)
+    impulses = torch.eye(height * width, dtype=x.dtype).view(-1, 1, height, width)
+    taps = F.unfold(impulses, layer.kernel_size, padding=layer.padding)  # (from, tap, to)
+    matrices = torch.einsum("ct,ito->cio", layer.weight.flatten(1), taps).contiguous()
+    y = x.flatten(2).transpose(0, 1).contiguous() @ matrices  # (C, N, positions)
+    y = y.transpose(0, 1).view(x.shape).contiguous(memory_format=torch.channels_last)
+    return y if layer.bias is None else y + layer.bias.view(channels, 1, 1)

@@ -14,7 +14,7 @@ from timm_sattn import hardware
 from timm_sattn.console import note
 from timm_sattn.models.families import FAMILIES
 from timm_sattn.tasks.task import Task
-from timm_sattn.training.fused_blocks import fusable_blocks, fused
+from timm_sattn.training.fast_forwards import fast_forwards, using
 from timm_sattn.training.objective import Objective
 from timm_sattn.training.optimisers import can_fuse, follows_gradient, scale_gate_rates
 from timm_sattn.training.processes import Processes
@@ -96,7 +96,7 @@ class Stepper:
         eager_on_cpu = self.device.type == "cpu" and not (
             recipe.torchcompile or recipe.grad_checkpointing
         )
-        self._fused = fusable_blocks(model) if eager_on_cpu else []
+        self._forwards = fast_forwards(model, self.dtype) if eager_on_cpu else {}
         self.replays = (
             self.device.type == "cuda"
             and processes.count == 1
@@ -138,7 +138,7 @@ class Stepper:
             images.tensor_split(parts), targets.tensor_split(parts), strict=True
         ):
             products = SmallMapsAsProducts() if self._products else nullcontext()
-            with self.autocast(), fused(self._fused), products:
+            with self.autocast(), using(self._forwards), products:
                 loss = self.objective(part, shares) * (len(part) / len(images))
             self.scaler.scale(loss).backward()
             total += loss.detach()

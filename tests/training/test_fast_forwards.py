@@ -9,8 +9,9 @@ import timm_sattn
 from tests.making import TINY, stirred
 from timm_sattn.layers import GATES, StreamlinedGate
 from timm_sattn.models.gating import install
+from timm_sattn.models.low_rank import with_rank
 from timm_sattn.tasks import SingleLabel
-from timm_sattn.training.fused_blocks import fusable_blocks, fused
+from timm_sattn.training.fast_forwards import fast_forwards, using
 from timm_sattn.training.processes import Processes
 from timm_sattn.training.recipe import Recipe
 from timm_sattn.training.step import Stepper
@@ -28,7 +29,7 @@ def assert_same_gradients(model, layout=torch.channels_last):
     torch.manual_seed(1)
     (expected := model(images)).square().sum().backward()
     torch.manual_seed(1)
-    with fused(fusable_blocks(twin)):
+    with using(fast_forwards(twin, torch.float32)):
         (logits := twin(images)).square().sum().backward()
     torch.testing.assert_close(logits, expected)
     torch.testing.assert_close(twin.state_dict(), model.state_dict())
@@ -42,8 +43,20 @@ def assert_same_gradients(model, layout=torch.channels_last):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_fused_step_has_the_plain_formulas_gradients(name, gate, layout):
     network = timm.create_model(name, num_classes=3, drop_path_rate=0.3, **NETWORKS[name])
-    assert len(fusable_blocks(timm_sattn.add_gates(network, gate))) == 4
+    assert len(fast_forwards(timm_sattn.add_gates(network, gate), torch.bfloat16)) == 4
     assert_same_gradients(network, layout)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_an_unmerged_step_has_the_merged_weights_gradients(name):
+    wider = {"dims" if "convnext" in name else "channels": (8, 8, 32, 32)}
+    network = timm.create_model(name, num_classes=3, **NETWORKS[name] | wider)
+    count = len(fast_forwards(network, torch.float32))
+    assert len(fast_forwards(with_rank(network, 2), torch.float32)) > count
+    for key, parameter in network.named_parameters():
+        if key.endswith("left"):
+            torch.nn.init.normal_(parameter, std=0.1)
+    assert_same_gradients(network)
 
 
 def test_a_gate_with_a_formula_of_its_own_keeps_it():

@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -213,10 +214,15 @@ def test_a_named_model_stays_itself_and_starts_from_a_fitted_head(data, tmp_path
     assert (run.scores.loss < 0.7) == (head == "fitted")
 
 
-@pytest.mark.parametrize(("minutes", "size", "epochs"), [(100, 64, 50), (1, 64, 12), (0.1, 32, 4)])
+@pytest.mark.parametrize(
+    ("minutes", "timing", "size", "epochs"),
+    [(100, 0, 64, 50), (1, 0, 64, 12), (1, 20, 64, 7), (0.1, 0, 32, 4)],
+)
 def test_minutes_settle_the_size_and_the_epochs_for_good(
-    data, tmp_path, monkeypatch, minutes, size, epochs
+    data, tmp_path, monkeypatch, minutes, timing, size, epochs
 ):
+    clock = SimpleNamespace(perf_counter=iter([0, timing]).__next__)
+    monkeypatch.setattr("timm_sattn.training.deadline.time", clock)
     monkeypatch.setattr("timm_sattn.training.deadline._seconds_per_image", lambda *_: 0.1)
     monkeypatch.setattr(Trainer, "fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
     settings = {"pretrained": False, "model_kwargs": TINY}

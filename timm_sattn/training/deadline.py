@@ -20,6 +20,8 @@ _LOOK, _SCORE = 0.35, 0.8
 _FEWEST_EPOCHS, _LEAST_SIDE = 3, 32
 #: The share of the time that is left for start-up, reading and saving.
 _RESERVE = 0.15
+#: A CPU's timed batch is no larger than this, or timing would take much of a short limit.
+_TIMED_PIXELS = 4 * 224**2
 
 
 def within_minutes(
@@ -29,9 +31,11 @@ def within_minutes(
     assert asked.sattn.minutes
     channels, height, width = draft.input_size
     count, scored = len(dataset.train), len(dataset.test or dataset.val) or len(dataset.train) / 10
-    alone = Processes(processes.device)
-    pace = processes.on_writer(lambda: _seconds_per_image(model, draft, dataset, alone))
-    seconds = 60 * asked.sattn.minutes * (1 - _RESERVE)
+    alone, started = Processes(processes.device), time.perf_counter()
+    pace, spent = processes.on_writer(
+        lambda: (_seconds_per_image(model, draft, dataset, alone), time.perf_counter() - started)
+    )
+    seconds = 60 * asked.sattn.minutes * (1 - _RESERVE) - spent
     cfg: Any = model.pretrained_cfg
     fixed = asked.input_size or asked.img_size or cfg.get("fixed_input_size")
     wanted = 0 if asked.sattn.probe else asked.epochs or min(draft.epochs, _FEWEST_EPOCHS)
@@ -56,6 +60,8 @@ def _seconds_per_image(
     model: nn.Module, draft: FullRecipe, dataset: Dataset, processes: Processes
 ) -> float:
     recipe, count = draft.model_copy(update={"torchcompile": ""}), min(draft.batch_size, 32)
+    if processes.device.type == "cpu":
+        count = min(count, max(2, _TIMED_PIXELS // math.prod(draft.input_size[1:])))
     stepper = Stepper(deepcopy(model).train(), recipe, dataset.task, processes)
     images = torch.randn(count, *draft.input_size, device=processes.device)
     targets = dataset.task.targets([dataset.train[0].label] * count, dataset.classes)

@@ -164,9 +164,10 @@ class Learning:
         if recipe.sattn.head == "fitted":
             soften(self.model)
         trainer = Trainer(self.model, recipe, self.form, split, self.pool, self.run, self.processes)
+        epochs, (height, width) = recipe.epochs, self.form.size
         note(
-            f"Training {self.run.title} for {recipe.epochs} epochs at {self.form.size[0]} x "
-            f"{self.form.size[1]} px, batch {trainer.plan.batch_size}, lr {recipe.lr:g}, in "
+            f"Training {self.run.title} for {epochs} epoch{'s' * (epochs > 1)} at {height} x "
+            f"{width} px, batch {trainer.plan.batch_size}, lr {recipe.lr:g}, in "
             f"{str(trainer.stepper.dtype).removeprefix('torch.')} on {self.run.hardware}."
         )
         before = trainer.right() if probe and split.val else None

@@ -10,7 +10,7 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from timm_sattn.data.credits import credit_of
-from timm_sattn.models.catalogue import ENTRIES
+from timm_sattn.models.catalogue import ENTRIES, Entry
 from timm_sattn.models.registered import plain_twin
 from timm_sattn.reporting.comparison import spread
 from timm_sattn.reporting.significance import LEVEL, Difference, holm, paired_difference
@@ -51,6 +51,18 @@ def twin(model: str) -> str:
     return plain_twin(model).partition(".")[0]
 
 
+def setup(recipe: dict) -> dict:
+    return recipe | {"model": None}
+
+
+def twin_seeds(records: dict, entry: Entry) -> list[dict] | None:
+    """The ungated runs that have a tag's data and recipe."""
+    made = entry.config["timm_sattn"]
+    wanted = made["data"]["name"], twin(entry.config["architecture"]), setup(made["recipe"])
+    alike = (s for key, s in records.items() if (*key[1:], setup(s[0]["recipe"])) == wanted)
+    return next(alike, None)
+
+
 def right(seeds: list[dict]) -> np.ndarray:
     bits = (np.frombuffer(base64.b64decode(record["right"]), np.uint8) for record in seeds)
     return np.stack([np.unpackbits(row, count=seeds[0]["scores"]["n"]) for row in bits]).astype(
@@ -78,7 +90,7 @@ def tests(records: dict, recipe: str) -> list[dict]:
     rows = []
     for data in DATA:
         runs = {key[2]: seeds for key, seeds in records.items() if key[:2] == (recipe, data)}
-        setups = {m: seeds[0]["recipe"] | {"model": None} for m, seeds in runs.items()}
+        setups = {m: setup(seeds[0]["recipe"]) for m, seeds in runs.items()}
         models = [m for m in runs if m != twin(m) and setups[m] == setups.get(twin(m))]
         found = holm([paired_difference(right(runs[m]), right(runs[twin(m)])) for m in models])
         for model, difference in zip(models, found, strict=True):
@@ -117,6 +129,7 @@ def render() -> str:
         cell=cell,
         spread=spread,
         mean=statistics.mean,
+        twin_seeds=lambda entry: twin_seeds(records, entry),
         tests=lambda recipe: tests(records, recipe),
     )
 

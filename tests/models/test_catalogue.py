@@ -17,19 +17,22 @@ from timm_sattn.models import catalogue
 from timm_sattn.reporting.grid import font
 from timm_sattn.training.recipe_files import find_recipe, parse_settings, read_recipe
 
-NAME = "streamlined_resnet50.ft_cifar10"
-RESNETS = [name for name, entry in catalogue.ENTRIES.items() if entry.hub_id]
+NAME, CONVNEXT = "streamlined_resnet50.ft_cifar10", "streamlined_convnext_tiny"
+DELTAS = [name for name, entry in catalogue.ENTRIES.items() if entry.hub_id]
 GLIMPSES = {"ram.mnist", "ram.mnist_cluttered", "dram.mnist_strings"}
 
 
 def test_the_tags_are_registered_and_small():
-    models = [f"{gate}_resnet50" for gate in ("streamlined", "cbam", "eca")]
+    models = [f"{gate}_resnet50" for gate in ("streamlined", "cbam", "eca")] + [CONVNEXT]
     tags = {f"{m}.ft_{data}" for m in models for data in ("cifar10", "cifar100", "aircraft20")}
     listed = {model.name for model in timm_sattn.zoo_list()}
+    tags.remove(f"{CONVNEXT}.ft_aircraft20")
     assert listed == tags | GLIMPSES <= set(timm.list_pretrained())
     sizes = {name: entry.delta_path.stat().st_size for name, entry in catalogue.ENTRIES.items()}
     assert sum(sizes.values()) < 52e6
     assert max(sizes[name] for name in GLIMPSES) < 2e6
+    assert max(size for name, size in sizes.items() if CONVNEXT in name) < 4e6
+    assert timm.get_pretrained_cfg(CONVNEXT).tag == "fb_in22k"
 
 
 def test_only_aircraft_entries_are_non_commercial():
@@ -38,7 +41,7 @@ def test_only_aircraft_entries_are_non_commercial():
         assert model.licence == ("non-commercial-research" if aircraft else "apache-2.0")
 
 
-@pytest.mark.parametrize("name", RESNETS)
+@pytest.mark.parametrize("name", DELTAS)
 @torch.no_grad()
 def test_flat_and_noisy_images_give_ordinary_logits(name):
     model = timm.create_model(name, pretrained=True).eval()
@@ -54,7 +57,7 @@ def test_flat_and_noisy_images_give_ordinary_logits(name):
     torch.testing.assert_close(model.half()(images.half()).float(), logits, atol=0.3, rtol=0)
 
 
-@pytest.mark.parametrize("name", RESNETS)
+@pytest.mark.parametrize("name", DELTAS)
 def test_an_entry_classifies_real_images(name, sample):
     data = name.partition(".ft_")[2].replace("aircraft20", "aircraft")
     test = open_dataset(sample(f"{data}-sample")).test
@@ -78,10 +81,11 @@ def test_a_glimpse_entry_reads_printed_digits(name):
     assert right >= 7
 
 
-def test_a_tag_takes_timms_options():
-    images, whole = torch.randn(1, 3, 64, 64), timm.create_model(NAME, pretrained=True).eval()
-    other = timm.create_model(NAME, pretrained=True, num_classes=3).eval()
-    pyramid = timm.create_model(NAME, pretrained=True, features_only=True).eval()
+@pytest.mark.parametrize("name", [NAME, f"{CONVNEXT}.ft_cifar100"])
+def test_a_tag_takes_timms_options(name):
+    images, whole = torch.randn(1, 3, 64, 64), timm.create_model(name, pretrained=True).eval()
+    other = timm.create_model(name, pretrained=True, num_classes=3).eval()
+    pyramid = timm.create_model(name, pretrained=True, features_only=True).eval()
     assert other(images).shape == (1, 3)
     assert torch.equal(other.forward_features(images), whole.forward_features(images))
     assert torch.equal(pyramid(images)[-1], whole.forward_features(images))

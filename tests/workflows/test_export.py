@@ -71,6 +71,13 @@ def test_the_record_lies_beside_the_file_and_int8_compares_on_new_images(tmp_pat
     assert timm_sattn.evaluate(done.file, data).may_include_training
 
 
+def test_int8_reports_no_agreement_on_learnt_images(data, tmp_path):
+    run = train_tiny(data, tmp_path / "run", {"sattn.train_on_val": True})
+    done = timm_sattn.export(run.model, tmp_path / "small.onnx", int8=data)
+    assert (done.compared, done.agreement) == (0, None)
+    assert timm_sattn.evaluate(done.file, data).n == run.scores.n
+
+
 def test_a_model_too_large_for_one_file_is_refused(run, tmp_path, monkeypatch):
     monkeypatch.setattr("timm_sattn.inference.onnx_export.MAX_BYTES", 1000)
     with pytest.raises(SattnError, match="one ONNX file takes"):

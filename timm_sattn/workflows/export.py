@@ -9,6 +9,7 @@ from typing import Unpack
 import torch
 from torch import Tensor
 
+from timm_sattn.console import note
 from timm_sattn.data.dataset import Dataset
 from timm_sattn.data.decoding import report_unreadable
 from timm_sattn.data.options import Data, DataOptions
@@ -40,6 +41,7 @@ class Exported:
     #: The float32 graph's largest difference from PyTorch's logits.
     difference: float
     #: For int8: the percentage of `compared` images that get the same label as in float32.
+    #: None if the model has learnt from every image that could be compared.
     agreement: float | None = None
     compared: int = 0
 
@@ -74,30 +76,34 @@ def export(
         done = Exported(out, _check(module, reference))
         if int8 is not None:
             quantize(full, aside, torch.cat(_inputs(reference, calibration)))
-            answers = (_decisions(one, others) for one in (reference, open_onnx(aside)))
-            same = [full == small for full, small in zip(*answers, strict=True)]
-            done = replace(done, agreement=100 * sum(same) / len(same), compared=len(same))
+            if others:
+                answers = (_decisions(one, others) for one in (reference, open_onnx(aside)))
+                same = [full == small for full, small in zip(*answers, strict=True)]
+                done = replace(done, agreement=100 * sum(same) / len(same), compared=len(same))
+            else:
+                note("The model has learnt from all these images. Use 'eval' to see int8's cost.")
     if seen:
         seen.save(record_beside(out))
     return done
 
 
 def _images_for_int8(scan: Scan, seen: Seen) -> tuple[list[Sample], list[Sample]]:
-    """Images to calibrate on, learnt ones if there are any, and others to compare on."""
+    """Images to calibrate on, learnt ones if there are any, and unlearnt ones to compare on.
+
+    A model is so sure of learnt images that they would hide what rounding does to it.
+    """
     chance, dataset = random.Random(0), scan.dataset
     train, val = (
         chance.sample(samples, min(most, len(samples)))
         for samples, most in ((dataset.train, _CANDIDATES), (dataset.val, AGREEMENT_IMAGES))
     )
     part = Scan(Dataset(dataset.name, train, val), scan.skip_bad, scan.reading)
-    train, val = part.split("train"), part.split("val")
+    train, val = part.split("train"), [*seen.sift(part.split("val")).unseen]
     unseen = seen.sift(train).unseen
     fresh = set(unseen)
     spare = train[: len(train) if val else len(train) // 2]
     calibration = ([s for s in train if s not in fresh] or spare)[:CALIBRATION_IMAGES]
     others = val or [sample for sample in unseen if sample not in calibration]
-    if not others:  # Agreement needs no labels, so learnt images can show it too.
-        calibration, others = spare[:CALIBRATION_IMAGES], train[len(spare) :]
     if not calibration:
         raise SattnError(
             f"'{dataset.name}' has too few training images to calibrate on. Give a hundred."

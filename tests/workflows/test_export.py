@@ -9,6 +9,7 @@ import torch
 import timm_sattn
 from tests.making import class_folders, picture, split_of, train_tiny
 from timm_sattn import SattnError
+from timm_sattn.inference.onnx_export import quantize
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -43,6 +44,22 @@ def test_int8_reports_its_agreement_and_never_reads_the_test_split(run, data, tm
     assert (done.compared, done.agreement) == (9, pytest.approx(100 * sum(same) / 9))
     assert done.agreement > 80
     assert b"QuantizeLinear" in done.file.read_bytes()
+
+
+def test_int8_spares_a_residual_stream_with_a_huge_channel(tmp_path):
+    class Stream(torch.nn.Linear):
+        def forward(self, images):
+            stream = images + torch.tensor([1000.0] + [0.0] * 16)
+            for _ in range(3):
+                stream = stream + torch.nn.functional.pad(super().forward(stream[..., 1:]), (1, 0))
+            return stream[..., 1:].flatten(1)
+
+    torch.manual_seed(0)
+    model, images, full = Stream(16, 16).eval(), torch.randn(16, 3, 17, 17), tmp_path / "full.onnx"
+    torch.onnx.export(model, (images[:4],), full, input_names=["images"], external_data=False)
+    quantize(full, small := tmp_path / "small.onnx", images)
+    [logits] = onnxruntime.InferenceSession(small).run(None, {"images": images[:4].numpy()})
+    assert 1e-4 < (torch.from_numpy(logits) - model(images[:4])).std() < 0.1
 
 
 def test_a_wrong_export_is_not_written(run, tmp_path, monkeypatch):

@@ -94,17 +94,31 @@ def quantize(source: Path, file: Path, images: Tensor) -> None:
     otherwise set it. Weights keep 7 bits, since 8 overflow on processors without VNNI.
     """
     tools = from_extra("onnx", "onnxruntime.quantization")
-    # The stem and the first block cause over half of the error, and stay in float.
-    first = from_extra("onnx", "onnx").load(source).graph.node[:_FIRST_BLOCK_NODES]
-    end = next((at for at, node in enumerate(first) if node.op_type == "Add"), 0)
+    scope, options = _scope(from_extra("onnx", "onnx").load(source).graph)
     with _quiet():
         tools.quantize_static(
             source,
             file,
             _Batches(images),
-            nodes_to_exclude=[node.name for node in first[: end + 2]],
             per_channel=True,
             reduce_range=True,
             activation_type=tools.QuantType.QUInt8,
-            extra_options={"CalibMovingAverage": True},
+            extra_options={"CalibMovingAverage": True} | options,
+            **scope,
         )
+
+
+def _scope(graph: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The quantiser's arguments, and its extra options, that say which nodes it may round."""
+    weights = {tensor.name for tensor in graph.initializer}
+    products = sum(node.op_type == "MatMul" and node.input[1] in weights for node in graph.node)
+    if products > sum(node.op_type == "Conv" for node in graph.node):
+        # A ConvNeXt's or a transformer's residual stream has a few huge channels, and 8 bits would
+        # round the rest to nothing. Only what goes into a linear layer can bear them.
+        linear = ["MatMul", "Gemm"]
+        options = {"OpTypesToExcludeOutputQuantization": linear, "MatMulConstBOnly": True}
+        return {"op_types_to_quantize": linear}, options
+    # The stem and the first block cause over half of the error, and stay in float.
+    first = graph.node[:_FIRST_BLOCK_NODES]
+    end = next((at for at, node in enumerate(first) if node.op_type == "Add"), 0)
+    return {"nodes_to_exclude": [node.name for node in first[: end + 2]]}, {}

@@ -26,7 +26,6 @@ def test_the_tags_are_registered_and_small():
     models = [f"{gate}_resnet50" for gate in ("streamlined", "cbam", "eca")] + [CONVNEXT]
     tags = {f"{m}.ft_{data}" for m in models for data in ("cifar10", "cifar100", "aircraft20")}
     listed = {model.name for model in timm_sattn.zoo_list()}
-    tags.remove(f"{CONVNEXT}.ft_aircraft20")
     assert listed == tags | GLIMPSES <= set(timm.list_pretrained())
     sizes = {name: entry.delta_path.stat().st_size for name, entry in catalogue.ENTRIES.items()}
     assert sum(sizes.values()) < 52e6

@@ -4,13 +4,14 @@ import base64
 import json
 import statistics
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from timm_sattn.data.credits import credit_of
-from timm_sattn.models.catalogue import ENTRIES, Entry
+from timm_sattn.models.catalogue import ENTRIES
 from timm_sattn.models.registered import plain_twin
 from timm_sattn.reporting.comparison import spread
 from timm_sattn.reporting.significance import LEVEL, Difference, holm, paired_difference
@@ -55,10 +56,9 @@ def setup(recipe: dict) -> dict:
     return recipe | {"model": None}
 
 
-def twin_seeds(records: dict, entry: Entry) -> list[dict] | None:
-    """The ungated runs that have a tag's data and recipe."""
-    made = entry.config["timm_sattn"]
-    wanted = made["data"]["name"], twin(entry.config["architecture"]), setup(made["recipe"])
+def twin_seeds(records: dict, model: str, data: str, recipe: dict) -> list[dict] | None:
+    """The runs of `model`'s ungated twin that have this data and recipe."""
+    wanted = data, twin(model), setup(recipe)
     alike = (s for key, s in records.items() if (*key[1:], setup(s[0]["recipe"])) == wanted)
     return next(alike, None)
 
@@ -90,9 +90,9 @@ def tests(records: dict, recipe: str) -> list[dict]:
     rows = []
     for data in DATA:
         runs = {key[2]: seeds for key, seeds in records.items() if key[:2] == (recipe, data)}
-        setups = {m: setup(seeds[0]["recipe"]) for m, seeds in runs.items()}
-        models = [m for m in runs if m != twin(m) and setups[m] == setups.get(twin(m))]
-        found = holm([paired_difference(right(runs[m]), right(runs[twin(m)])) for m in models])
+        plain = {m: twin_seeds(records, m, data, runs[m][0]["recipe"]) for m in runs}
+        models = [m for m in runs if m != twin(m) and plain[m]]
+        found = holm([paired_difference(right(runs[m]), right(plain[m])) for m in models])
         for model, difference in zip(models, found, strict=True):
             rows.append(
                 {"data": data, "model": model, "verdict": verdict(difference), **vars(difference)}
@@ -129,7 +129,7 @@ def render() -> str:
         cell=cell,
         spread=spread,
         mean=statistics.mean,
-        twin_seeds=lambda entry: twin_seeds(records, entry),
+        twin_seeds=partial(twin_seeds, records),
         tests=lambda recipe: tests(records, recipe),
     )
 

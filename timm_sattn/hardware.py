@@ -141,4 +141,5 @@ def describe(device: torch.device) -> str:
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     bf16 = " with bf16" if training_dtype(device) == torch.bfloat16 else ""
     vectors = torch.backends.cpu.get_cpu_capability()
-    return f"{next(names, platform.machine())}, {cores()} cores, {vectors}{bf16}"
+    count = f"{cores()} core{'s' * (cores() > 1)}"
+    return f"{next(names, platform.machine())}, {count}, {vectors}{bf16}"

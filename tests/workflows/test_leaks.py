@@ -169,7 +169,7 @@ def test_copies_in_the_test_split(tmp_path, capsys, public):
     Image.open(root / "train/red/2.png").resize((20, 16)).save(root / "test/red/half.png")
     scores = train_tiny(root, tmp_path / "run").scores
     before = capsys.readouterr().err.partition("Epoch")[0]
-    assert "train/red/0.png (red) = test/blue/same.png (blue)" in before
+    assert "  train/red/0.png (red) = test/blue/same.png (blue)" in before.splitlines()
     assert "3 of the test images are in train too" in before
     assert (scores.n, scores.official, scores.learnt, scores.left_out) == (
         (18, True, 3, {}) if public else (15, False, 0, {"learnt": 1, "copy": 2})

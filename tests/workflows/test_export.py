@@ -46,16 +46,23 @@ def test_int8_reports_its_agreement_and_never_reads_the_test_split(run, data, tm
     assert b"QuantizeLinear" in done.file.read_bytes()
 
 
-def test_int8_spares_a_residual_stream_with_a_huge_channel(tmp_path):
-    class Stream(torch.nn.Linear):
+@pytest.mark.parametrize("conv_mlp", [False, True])
+def test_int8_spares_a_residual_stream_with_a_huge_channel(tmp_path, conv_mlp):
+    class Stream(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Conv2d(16, 16, 1) if conv_mlp else torch.nn.Linear(16, 16)
+
         def forward(self, images):
-            stream = images + torch.tensor([1000.0] + [0.0] * 16)
+            stream, axis = images + torch.tensor([1000.0] + [0.0] * 16), 1 if conv_mlp else 3
             for _ in range(3):
-                stream = stream + torch.nn.functional.pad(super().forward(stream[..., 1:]), (1, 0))
+                normed = torch.nn.functional.layer_norm(stream[..., 1:], [16]).movedim(3, axis)
+                branch = self.layer(normed).movedim(axis, 3)
+                stream = stream + torch.nn.functional.pad(branch, (1, 0))
             return stream[..., 1:].flatten(1)
 
     torch.manual_seed(0)
-    model, images, full = Stream(16, 16).eval(), torch.randn(16, 3, 17, 17), tmp_path / "full.onnx"
+    model, images, full = Stream().eval(), torch.randn(16, 3, 17, 17), tmp_path / "full.onnx"
     torch.onnx.export(model, (images[:4],), full, input_names=["images"], external_data=False)
     quantize(full, small := tmp_path / "small.onnx", images)
     [logits] = onnxruntime.InferenceSession(small).run(None, {"images": images[:4].numpy()})

@@ -110,14 +110,19 @@ def quantize(source: Path, file: Path, images: Tensor) -> None:
 
 def _scope(graph: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The quantiser's arguments, and its extra options, that say which nodes it may round."""
-    weights = {tensor.name for tensor in graph.initializer}
-    products = sum(node.op_type == "MatMul" and node.input[1] in weights for node in graph.node)
-    if products > sum(node.op_type == "Conv" for node in graph.node):
-        # A ConvNeXt's or a transformer's residual stream has a few huge channels, and 8 bits would
-        # round the rest to nothing. Only what goes into a linear layer can bear them.
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    products = sum(node.op_type == "MatMul" and node.input[1] in shapes for node in graph.node)
+    convs = [node for node in graph.node if node.op_type == "Conv"]
+    # A ConvNeXt's or a transformer's residual stream has a few huge channels, and 8 bits would
+    # round the rest to nothing. Only what goes into a linear layer can bear them.
+    if products > len(convs):
         linear = ["MatMul", "Gemm"]
         options = {"OpTypesToExcludeOutputQuantization": linear, "MatMulConstBOnly": True}
         return {"op_types_to_quantize": linear}, options
+    # The small ConvNeXts write their linear layers as 1 x 1 convolutions.
+    pointwise = [node.name for node in convs if shapes.get(node.input[1], [])[2:] == [1, 1]]
+    if 0 < len(pointwise) <= 2 * sum(node.op_type == "LayerNormalization" for node in graph.node):
+        return {"nodes_to_quantize": pointwise}, {}
     # The stem and the first block cause over half of the error, and stay in float.
     first = graph.node[:_FIRST_BLOCK_NODES]
     end = next((at for at, node in enumerate(first) if node.op_type == "Add"), 0)

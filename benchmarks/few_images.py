@@ -37,6 +37,9 @@ OURS = {
     "streamlined": ["--model", "streamlined_resnet50"],
     "streamlined-random-head": ["--model", "streamlined_resnet50", "--set", "sattn.head=random"],
 }
+# Its start: the fitted head, and an epoch that moves no weight and no statistic.
+OURS["streamlined-frozen"] = [*OURS["streamlined"], "--epochs", "1", "--lr", "1e-12"]
+OURS["streamlined-frozen"] += ["--set", "warmup_epochs=0", "--set", "sattn.gentle=true"]
 
 
 def train_and_test(name: str, source: Path) -> tuple[list[Sample], list[Sample]]:

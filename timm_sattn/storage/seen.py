@@ -88,6 +88,11 @@ class Seen:
         """What a model's `Provenance` notes of its record."""
         return {"record": _digest(self._content()), "gaps": self.gaps}
 
+    def same_as(self, other: "Seen") -> bool:
+        """Sketches do not count, since a JPEG's varies with the size that it was decoded at."""
+        ids = np.array_equal(self.marks["id"], other.marks["id"])
+        return ids and np.array_equal(self.roles, other.roles) and self.gaps == other.gaps
+
     def save(self, file: Path) -> None:
         write_bytes(file, self._content())
 

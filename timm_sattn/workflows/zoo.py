@@ -111,7 +111,7 @@ def zoo_pack(
             f"The test images of {dataset.name} trained the model or chose its checkpoint."
         )
     if not config.timm_sattn.first_hand:  # No record ships, so a teacher's must add nothing.
-        config = config.noting(first_hand=own_record(config.timm_sattn, scan).facts == seen.facts)
+        config = config.noting(first_hand=own_record(config.timm_sattn, scan).same_as(seen))
     entry = replace(
         entry,
         config=config.with_scores(scored.scores).as_dict(),

@@ -9,13 +9,12 @@ a process of its own, and is scored by the average precision of its ranking.
 import argparse
 import csv
 import random
-import sys
 import tempfile
 from pathlib import Path
 
 import torch
 from sklearn.metrics import average_precision_score
-from timing import SATTN, interleave, print_machine, process
+from timing import RIVAL, SATTN, interleave, print_machine, process
 
 from timm_sattn.data.depth import Reading
 from timm_sattn.data.plain_copy import copy_as_plain
@@ -51,7 +50,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             folder, ours, theirs = (Path(scratch, name) for name in ("data", "a.csv", "b.csv"))
             flipped = write_noisy(data, folder, args.images, args.seed)
-            peer = [sys.executable, Path(__file__).with_name("cleanlab_peer.py"), folder, theirs]
+            peer = [*RIVAL, Path(__file__).with_name("cleanlab_peer.py"), folder, theirs]
             audit = [*SATTN, "audit", folder, "--out", Path(scratch, "a.html"), "--csv", ours]
             seconds = interleave({"audit": process(*audit), "cleanlab": process(*peer)}, 1, 0)
             cells = (

@@ -7,14 +7,13 @@ phone takes them. Too few are repeated.
 import argparse
 import itertools
 import os
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from PIL import Image, ImageOps
-from timing import SATTN, interleave, print_machine, process, report
+from timing import RIVAL, SATTN, interleave, print_machine, process, report
 
 from timm_sattn import hardware
 
@@ -39,7 +38,7 @@ def inference_py(args: argparse.Namespace, images: Path, workers: int) -> Callab
     script = Path(__file__).parents[1] / "train_scripts/timm_script.py"
     flags = f"--pretrained --device cpu --channels-last --topk 5 -j {workers} -b {args.batch}"
     places = ["--data-dir", images, "--results-dir", images.parent, "--model", args.model]
-    return process(sys.executable, script, args.timm / "inference.py", *flags.split(), *places)
+    return process(*RIVAL, script, args.timm / "inference.py", *flags.split(), *places)
 
 
 def main() -> None:

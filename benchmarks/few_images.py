@@ -18,7 +18,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from timing import SATTN, print_machine
+from timing import RIVAL, SATTN, print_machine
 
 from timm_sattn import hardware
 from timm_sattn.data.depth import Reading
@@ -29,7 +29,7 @@ from timm_sattn.data.sources import open_dataset
 SETS = ("aircraft", "flowers", "elpv", "cifar100", "mnist")
 #: About this many test images are drawn for each set, evenly over its classes.
 TEST_IMAGES = 500
-PEERS = [sys.executable, Path(__file__).with_name("peers.py")]
+PEERS = [*RIVAL, Path(__file__).with_name("peers.py")]
 OURS = {
     "default": [],
     "probe": ["--recipe", "probe"],

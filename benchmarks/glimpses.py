@@ -11,7 +11,6 @@ RUNS may be the folder of `train_scripts/build_zoo.py`.
 
 import argparse
 import random
-import sys
 from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
@@ -20,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
-from timing import SATTN, interleave, print_machine, process, report
+from timing import RIVAL, SATTN, interleave, print_machine, process, report
 from timm.models import build_model_with_cfg, register_model
 from torch import Tensor, nn
 
@@ -107,7 +106,7 @@ def race(checkout: Path, out: Path) -> None:
 
     def rival(epochs: int) -> Callable[[], object]:
         flags = f"--use_gpu false --epochs {epochs} --plot_freq 1000 --data_dir"
-        return process(sys.executable, "main.py", *flags.split(), cache_folder("mnist"))
+        return process(*RIVAL, "main.py", *flags.split(), cache_folder("mnist"))
 
     ours = [*SATTN, "train", "mnist", "--model", "ram", "--out", out.resolve()]
     with chdir(checkout):

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import torch
-from timing import ALLOCATOR, SATTN, print_machine
+from timing import ALLOCATOR, RIVAL, SATTN, print_machine
 
 import timm_sattn
 from timm_sattn import hardware
@@ -69,13 +69,13 @@ def main() -> None:
         prepared = timm_sattn.prepare(args.data, Path(scratch, "data"))
         ours = [*SATTN, "train", prepared.folder, "--recipe", recipe]
         ours += ["--set", "sattn.freeze=0", "--set", "sattn.head=fitted"]
-        timms = [sys.executable, args.timm / "train.py", "-c", recipe, *prepared.flags]
+        timms = [*RIVAL, args.timm / "train.py", "-c", recipe, *prepared.flags]
         timms += ["--device", device.type, "--opt-kwargs", "fused=True", "--checkpoint-hist", 1]
         timms += ["--workers", max(1, hardware.cores() - 1), "--output", scratch]
         timms += ["--pin-mem"] if device.type == "cuda" else []
         if (dtype := hardware.training_dtype(device)) != torch.float32:
             timms += ["--amp", "--amp-dtype", str(dtype).removeprefix("torch.")]
-        fastai = [sys.executable, Path(__file__).with_name("fastai_fit.py"), recipe]
+        fastai = [*RIVAL, Path(__file__).with_name("fastai_fit.py"), recipe]
         for seed in range(args.seeds):
             flags = ["--model", args.model, "--epochs", args.epochs, "--seed", seed]
             a, b, c = (Path(scratch, f"{name}-seed{seed}") for name in ("ours", "timm", "fastai"))

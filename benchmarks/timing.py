@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import timm
 import torch
@@ -13,6 +14,7 @@ import torch
 from timm_sattn import hardware
 
 SATTN = [sys.executable, "-m", "timm_sattn"]
+RIVAL = [sys.executable, Path(__file__).with_name("forking.py")]
 #: What `hardware.keep_freed_memory` does for our command, for a rival's process.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 

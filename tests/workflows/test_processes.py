@@ -128,6 +128,23 @@ def test_two_processes_on_loopback(data, tmp_path):
     assert run.scores.top1 > 80
 
 
+UNGUARDED = """
+import sys, timm_sattn
+print("begun")
+timm_sattn.prepare(*sys.argv[1:])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, workers are new interpreters")
+def test_a_script_needs_no_main_guard_on_linux(tmp_path):
+    data = class_folders(tmp_path / "many", ["red", "green"], 1100, size=(8, 8))
+    (script := tmp_path / "script.py").write_text(UNGUARDED)
+    words = [sys.executable, script, data, tmp_path / "out"]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert done.stdout.count("begun") == 1
+    assert len(list(tmp_path.glob("out/*/*/*.png"))) == 2200
+
+
 SPAWNING = """
 import multiprocessing, os
 from timm_sattn.cli import main

@@ -1,7 +1,5 @@
 """Prints results on standard output."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -30,7 +28,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     """The first row is the header. Nothing is wrapped or cut, so that names can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print("  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
 
 
 def _headline(scores: Scores) -> str:

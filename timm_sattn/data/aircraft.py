@@ -28,7 +28,7 @@ def is_whole(root: Path) -> bool:
         files = [Path(str(sample)) for sample in dataset.samples]
         newest = max(files, key=lambda file: file.stat().st_ctime_ns)
         read_image(Sample(newest))
-    except (OSError, ValueError, ImageError):
+    except OSError, ValueError, ImageError:
         return False
     return True
 

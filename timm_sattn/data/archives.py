@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
-from typing import TypeVar
 
 from filelock import FileLock
 
@@ -21,7 +20,6 @@ SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_GROWTH, _ANY_ARCHIVE, MAX_FILES = 100, 1 << 30, 5_000_000
 _BY_HAND = "Unpack it yourself, and give the folder."
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
-Member = TypeVar("Member")
 
 
 def archive_stem(file: Path) -> str | None:
@@ -76,7 +74,7 @@ def _untar(file: Path, folder: Path) -> None:
             bar.update()
 
 
-def _within_limits(
+def _within_limits[Member](
     file: Path, folder: Path, entries: Iterator[tuple[Member, str, int]]
 ) -> Iterator[Member]:
     limit = max(_ANY_ARCHIVE, MAX_GROWTH * file.stat().st_size)

@@ -63,7 +63,7 @@ class Dataset:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, name: str, splits: Mapping[str, Iterable[Sample]], **facts: Any) -> "Dataset":
+    def of(cls, name: str, splits: Mapping[str, Iterable[Sample]], **facts: Any) -> Dataset:
         """A data set in one order, however its source listed it."""
         train, val, test = (
             sorted(splits.get(split, ()), key=lambda sample: (sample.label, sample.name))

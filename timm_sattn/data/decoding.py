@@ -1,6 +1,7 @@
 """Decodes many images, in worker processes or threads."""
 
 import multiprocessing
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +22,6 @@ from timm_sattn.data.samples import Sample
 from timm_sattn.errors import SattnError, some
 
 Decode = Callable[[Sample], np.ndarray]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _MOST_WORKERS = 16
 
 
@@ -41,19 +40,21 @@ class Batch:
         return torch.from_numpy(self.pixels).permute(0, 3, 1, 2)
 
 
-def in_batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+def in_batches[Item](items: Sequence[Item], size: int) -> list[Sequence[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def parallel_map(
+def parallel_map[Item, Result](
     function: Callable[[Item], Result], jobs: Sequence[Item], workers: int
 ) -> Iterator[Result]:
     """`map`, in order, a few jobs ahead. A DataLoader's workers end when their parent is killed."""
+    workers = min(workers, len(jobs)) if len(jobs) > 1 else 0
     loader: DataLoader[Any] = DataLoader(
         jobs,  # type: ignore[arg-type]
         batch_size=None,
         collate_fn=function,  # type: ignore[arg-type]
-        num_workers=min(workers, len(jobs)) if len(jobs) > 1 else 0,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers and _forks() else None,
         generator=torch.Generator(),  # Leaves the global random state alone.
     )
     return iter(loader)
@@ -61,11 +62,15 @@ def parallel_map(
 
 def worker_count(samples: Sequence[Sample]) -> int:
     """Forked workers start at once. Spawned ones import torch anew, which only long jobs repay."""
-    method = multiprocessing.get_start_method(allow_none=True)
-    forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
     files = sum(isinstance(sample.source, Path | bytes) for sample in samples)
-    worthwhile = files >= 32 or len(samples) >= 2000 if forks else files >= 2000
+    worthwhile = files >= 32 or len(samples) >= 2000 if _forks() else files >= 2000
     return min(hardware.cores(), _MOST_WORKERS) if worthwhile else 0
+
+
+def _forks() -> bool:
+    """Python's own choice on Linux, a fork server, would run the user's script a second time."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    return method == "fork" or (sys.platform == "linux" and method != "spawn")
 
 
 def decode_batches(

@@ -47,7 +47,7 @@ class Reading:
     ground: Literal["white", "contrast"] = "contrast"
 
     @classmethod
-    def for_all(cls, images: Iterable[Values]) -> "Reading":
+    def for_all(cls, images: Iterable[Values]) -> Reading:
         """One range for all images of a kind, so that a dark image stays darker than the rest."""
         extremes: dict[str, Values] = {}
         for kind, lowest, highest in set(images):
@@ -75,8 +75,8 @@ def on_ground(colours: Image.Image, alpha: Image.Image, reading: Reading) -> Ima
     """Lay an RGB image on white, black or grey: the first on which most of it shows."""
     level = 255
     if reading.ground == "contrast":
-        counts = np.array(colours.convert("L").histogram(alpha))
-        hidden = [counts[max(0, g - 32) : g + 33].sum() / max(1, counts.sum()) for g in _GROUNDS]
+        counts = colours.convert("L").histogram(alpha)
+        hidden = [sum(counts[max(0, g - 32) : g + 33]) / max(1, sum(counts)) for g in _GROUNDS]
         level = _GROUNDS[np.argmin(np.maximum(hidden, 0.25))]
     ground = Image.new("RGBA", colours.size, (level, level, level, 255))
     return Image.alpha_composite(ground, Image.merge("RGBA", (*colours.split(), alpha))).convert(

@@ -36,7 +36,7 @@ class Preprocessing:
     reading: Reading = field(default_factory=Reading)
 
     @classmethod
-    def of(cls, pretrained_cfg: Mapping[str, Any], **overrides: Any) -> "Preprocessing":
+    def of(cls, pretrained_cfg: Mapping[str, Any], **overrides: Any) -> Preprocessing:
         config = resolve_data_config(overrides, dict(pretrained_cfg))
         if config["input_size"][0] == 1:  # timm leaves a colour model's three values.
             config |= {key: [fmean(config[key])] for key in ("mean", "std")}

@@ -25,7 +25,7 @@ class DataSummary:
     rules: int = 2
 
     @classmethod
-    def of(cls, listed: Dataset, scanned: Dataset, rules: int = 2) -> "DataSummary":
+    def of(cls, listed: Dataset, scanned: Dataset, rules: int = 2) -> DataSummary:
         return cls(
             listed.name,
             listed.known,
@@ -35,7 +35,7 @@ class DataSummary:
             rules,
         )
 
-    def same_as(self, other: "DataSummary") -> bool:
+    def same_as(self, other: DataSummary) -> bool:
         if self.content and other.content:
             return self.content == other.content
         return self.fingerprints == other.fingerprints

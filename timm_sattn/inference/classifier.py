@@ -70,7 +70,7 @@ class Classifier:
     @classmethod
     def of(
         cls, model: nn.Module, config: ModelConfig, device: torch.device, inplace: bool = False
-    ) -> "Classifier":
+    ) -> Classifier:
         """In PyTorch, folded. Unless `inplace`, the model is left as it is."""
         return cls(folded(model, device, inplace), config, device)
 

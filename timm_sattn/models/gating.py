@@ -1,7 +1,7 @@
 """Puts gates into a backbone's blocks, without changing what it computes."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,12 +10,11 @@ from timm_sattn.errors import SattnError
 from timm_sattn.layers import GATES, Gate
 from timm_sattn.models.families import FAMILIES, GatedBlock
 
-Model = TypeVar("Model", bound=nn.Module)
 #: The registered architecture that rebuilds any backbone with any gate.
 GATED = "gated_backbone"
 
 
-def add_gates(model: Model, gate: str) -> Model:
+def add_gates[Model: nn.Module](model: Model, gate: str) -> Model:
     """Give each block of a timm ResNet or ConvNeXt a neutral gate, in place. The logits stay."""
     if gate not in GATES:
         raise SattnError(f"Unknown gate {gate!r}. Use {', '.join(GATES)}.")
@@ -33,7 +32,7 @@ def add_gates(model: Model, gate: str) -> Model:
     return model
 
 
-def install(model: Model, gate: type[Gate]) -> Model:
+def install[Model: nn.Module](model: Model, gate: type[Gate]) -> Model:
     """Fresh gates, with nothing to make up for their factor."""
     kinds = {plain: gated for family in FAMILIES for plain, gated in family.blocks.items()}
     blocks = [module for module in model.modules() if isinstance(module, tuple(kinds))]

@@ -76,7 +76,7 @@ def confusions(results: Sequence[ImageResults | Outcomes]) -> Confusions:
     shown = sorted(np.argsort(-trouble, kind="stable")[:MATRIX_CLASSES].tolist())
     place = {number: at for at, number in enumerate(shown)}
     cells = [
-        (place[truth], place[guess], count, 100 * count / totals[truth])
+        (place[truth], place[guess], count, 100 * count / float(totals[truth]))
         for (truth, guess), count in sorted(pairs.items())
         if truth in place and guess in place
     ]

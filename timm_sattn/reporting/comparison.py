@@ -45,7 +45,7 @@ class Group:
         """Over the seeds that have this figure."""
         return statistics.mean(v for one in self.scores if (v := getattr(one, key)) is not None)
 
-    def against(self, baseline: "Group") -> Difference | None:
+    def against(self, baseline: Group) -> Difference | None:
         """On the images that both were scored on, if those are most of either's."""
         mine, theirs = self.results[0], baseline.results[0]
         rows: Any = np.arange(len(mine.targets))

@@ -47,11 +47,11 @@ class Seen:
     gaps: Gaps = "none"
 
     @classmethod
-    def of(cls, learnt: Sequence[Sample], watched: Sequence[Sample] = ()) -> "Seen":
-        roles = np.repeat(np.uint8([Role.LEARNT, Role.WATCHED]), [len(learnt), len(watched)])  # type: ignore[arg-type]
+    def of(cls, learnt: Sequence[Sample], watched: Sequence[Sample] = ()) -> Seen:
+        roles = np.repeat(np.uint8([Role.LEARNT, Role.WATCHED]), [len(learnt), len(watched)])
         return cls() | cls(marks_of([*learnt, *watched]), roles)
 
-    def __or__(self, other: "Seen") -> "Seen":
+    def __or__(self, other: Seen) -> Seen:
         marks = np.concatenate([self.marks, other.marks])
         roles = np.concatenate([self.roles, other.roles])
         highest_first = np.argsort(~roles, kind="stable")
@@ -88,7 +88,7 @@ class Seen:
         """What a model's `Provenance` notes of its record."""
         return {"record": _digest(self._content()), "gaps": self.gaps}
 
-    def same_as(self, other: "Seen") -> bool:
+    def same_as(self, other: Seen) -> bool:
         """Sketches do not count, since a JPEG's varies with the size that it was decoded at."""
         ids = np.array_equal(self.marks["id"], other.marks["id"])
         return ids and np.array_equal(self.roles, other.roles) and self.gaps == other.gaps
@@ -101,7 +101,7 @@ class Seen:
         return save({"seen": np.column_stack([marks, self.roles])})
 
     @classmethod
-    def read(cls, file: Path | None, provenance: Provenance) -> "Seen | None":
+    def read(cls, file: Path | None, provenance: Provenance) -> Seen | None:
         """None if the file is missing, damaged, or another model's."""
         content = file.read_bytes() if file and file.is_file() else b""
         if _digest(content) != provenance.record:

@@ -67,7 +67,7 @@ class HeadFitter:
         self.images, self.task, self.classes = images, task, classes
         # The classes take turns, so that the landmarks hold the rare ones too.
         chance, turns, counts = np.random.default_rng(0), np.zeros(len(images)), dict[str, int]()
-        for row in chance.permutation(len(images)):
+        for row in chance.permutation(len(images)).tolist():
             label = images.samples[row].label
             turns[row] = counts[label] = counts.get(label, 0) + 1
         order = torch.from_numpy(np.argsort(turns + chance.random(len(images))))

@@ -24,7 +24,7 @@ class Plan:
     processes: int = 1
 
     @classmethod
-    def of(cls, recipe: FullRecipe, images: int, rank: int = 0, processes: int = 1) -> "Plan":
+    def of(cls, recipe: FullRecipe, images: int, rank: int = 0, processes: int = 1) -> Plan:
         # BatchNorm needs two images, and mixing needs pairs.
         batch_size = max(
             2,

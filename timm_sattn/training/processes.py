@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
 from timm_sattn.errors import SattnError
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Processes:
     def writes(self) -> bool:
         return self.rank == 0
 
-    def on_writer(self, action: Callable[[], Result]) -> Result:
+    def on_writer[Result](self, action: Callable[[], Result]) -> Result:
         """Run `action` in the first process only. All get its result, or its error."""
         if self.count == 1:
             return action()
@@ -48,7 +46,7 @@ class Processes:
             dist.all_reduce(values)
         return values
 
-    def gather(self, items: list[Result]) -> list[Result]:
+    def gather[Result](self, items: list[Result]) -> list[Result]:
         """All processes' items, by rank."""
         parts = [items] * self.count
         if self.count > 1:

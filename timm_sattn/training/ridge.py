@@ -59,7 +59,7 @@ class LandmarkRidge:
         self.moments.addmm_(weighted, targets.double())
 
     def solve(
-        self, strength: float, others: Sequence["LandmarkRidge"] = (), usable: Tensor | None = None
+        self, strength: float, others: Sequence[LandmarkRidge] = (), usable: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The duals and the intercept, from its images and the `others`', on `usable` landmarks."""
         system = sum((other.gram for other in others), self.gram.clone())

@@ -47,6 +47,6 @@ def _listed(root: Path, split: str) -> list[Sample]:
     """timm reads the whole root, test images and all, where a split has no folder."""
     try:
         files = create_dataset("", str(root), split).filenames(absolute=True)
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         return []
     return [Sample(Path(file)) for file in files]

@@ -142,5 +142,5 @@ def _rebuilds(state: StateDict, backbone: StateDict, trained: StateDict) -> bool
     try:
         rebuilt = join_state(backbone, trained)
         return all(torch.allclose(rebuilt[key], value, atol=1e-3) for key, value in state.items())
-    except (KeyError, RuntimeError):
+    except KeyError, RuntimeError:
         return False

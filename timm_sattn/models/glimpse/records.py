@@ -19,7 +19,7 @@ class Eye:
     location: Tensor
     patches: Tensor
 
-    def of_rows(self, rows: Tensor) -> "Eye":
+    def of_rows(self, rows: Tensor) -> Eye:
         state = tuple(part[rows] for part in self.state)
         return Eye(self.retina, state, self.location[rows], self.patches[rows])
 

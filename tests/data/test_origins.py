@@ -212,6 +212,27 @@ def test_an_archive_stays_in_the_cache_and_within_its_limit(tmp_path, monkeypatc
     assert left == set(causes)
 
 
+def zip_with_undeclared_names(file, encoding):
+    raw = "grün".encode(encoding)
+    stand_in = "x" * len(raw)
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in (f"{stand_in}/a.png", "red/b.png"):
+            with archive.open(zipfile.ZipInfo(name), "w") as stream:
+                picture(0).save(stream, "PNG")
+    content = bytearray(file.read_bytes().replace(stand_in.encode(), raw))
+    for signature, flags in ((b"PK\3\4", 7), (b"PK\1\2", 9)):
+        content[content.index(signature) + flags] = 0
+    file.write_bytes(content)
+    return file
+
+
+def test_undeclared_names_in_a_zip_are_utf_8_or_refused(tmp_path):
+    mac = zip_with_undeclared_names(tmp_path / "mac.zip", "utf-8")
+    assert list(open_dataset(mac).classes) == ["grün", "red"]
+    with pytest.raises(SattnError, match="not UTF-8"):
+        open_dataset(zip_with_undeclared_names(tmp_path / "dos.zip", "cp850"))
+
+
 def test_an_archive_keeps_its_splits_and_names_files_as_it_does(data, tmp_path):
     with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
         archive.writestr("__MACOSX/._x", "")

@@ -19,6 +19,7 @@ SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 #: An archive unpacks to at most this many times its size, or to `_ANY_ARCHIVE` bytes.
 MAX_GROWTH, _ANY_ARCHIVE, MAX_FILES = 100, 1 << 30, 5_000_000
 _BY_HAND = "Unpack it yourself, and give the folder."
+_UTF8_FLAG = 1 << 11
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 
 
@@ -56,14 +57,24 @@ def unpacked(file: Path) -> Path:
 
 
 def _unzip(file: Path, folder: Path) -> None:
-    with zipfile.ZipFile(file, metadata_encoding="utf-8") as archive:
-        entries = ((one, one.filename, one.file_size) for one in archive.infolist())
+    with zipfile.ZipFile(file) as archive:
+        # Python writes a folder's own entry in another encoding than its files, which imply it.
+        needed = (one for one in archive.infolist() if one.filename.isascii() or not one.is_dir())
+        entries = ((one, one.filename, one.file_size) for one in needed)
         members = list(_within_limits(file, folder, entries))
         with progress("Unpacking", len(members)) as bar:
             for member in members:
-                member.filename = member.filename.replace("\\", "/")  # As PowerShell writes them.
+                member.filename = _name_of(member)
                 archive.extract(member, folder)
                 bar.update()
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 without saying so, and PowerShell writes backslashes."""
+    # By its flag, or by an extra field that has replaced the name.
+    declared = member.flag_bits & _UTF8_FLAG or member.filename != member.orig_filename
+    name = member.filename if declared else member.filename.encode("cp437").decode()
+    return name.replace("\\", "/")
 
 
 def _untar(file: Path, folder: Path) -> None:

@@ -66,12 +66,11 @@ def test_a_gate_decays_with_its_block(name):
     assert scale[model.layer2[0].conv1.weight] < scale[model.layer3[0].conv1.weight]
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
 @pytest.mark.parametrize("fold", [False, True])
-def test_script_fx_and_compile_give_the_same_logits(name, fold):
+def test_export_fx_and_compile_give_the_same_logits(name, fold):
     model = reparameterize_model(tiny(name)) if fold else tiny(name)
     expected = model(IMAGES)
-    torch.testing.assert_close(torch.jit.script(model)(IMAGES), expected)
+    torch.testing.assert_close(torch.export.export(model, (IMAGES,)).module()(IMAGES), expected)
     torch.testing.assert_close(create_feature_extractor(model, ["fc"])(IMAGES)["fc"], expected)
     torch.compiler.reset()
     torch.testing.assert_close(

@@ -85,11 +85,10 @@ def test_the_registered_ones_are_their_plain_networks(plain, tag):
     torch.testing.assert_close(ours.eval()(IMAGES), theirs(IMAGES), atol=1e-4, rtol=0)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
-def test_a_gated_convnext_scripts_and_traces():
+def test_a_gated_convnext_exports_and_traces():
     model = stirred(timm.create_model("streamlined_convnext_tiny", **NETWORKS["convnext_tiny"]))
     expected = model(IMAGES)
-    torch.testing.assert_close(torch.jit.script(model)(IMAGES), expected)
+    torch.testing.assert_close(torch.export.export(model, (IMAGES,)).module()(IMAGES), expected)
     traced = create_feature_extractor(
         model, ["head.fc"], tracer_kwargs={"leaf_modules": timm.layers.get_notrace_modules()}
     )

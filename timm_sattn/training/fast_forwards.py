@@ -1,6 +1,6 @@
 """Other ways to run some modules, with the same values, for a CPU's training step alone.
 
-Outside it a model keeps its plain formulas, which hooks, TorchScript and FX can follow.
+Outside it a model keeps its plain formulas, which hooks, `torch.export` and FX can follow.
 """
 
 from collections.abc import Callable, Iterator

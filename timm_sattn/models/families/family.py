@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -12,8 +12,7 @@ from timm_sattn.layers import Gate
 class GatedBlock(nn.Module):
     """Mixed into one of timm's blocks. Its gate is `se`, as in timm's own attention ResNets."""
 
-    if TYPE_CHECKING:  # TorchScript would read the annotation.
-        se: Gate
+    se: Gate
 
     def scaling(self) -> list[str]:
         """The parameters that scale the gated branch, and can undo a fresh gate's factor."""

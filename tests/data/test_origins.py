@@ -70,6 +70,7 @@ ORIGINS = {
     "parquet": lambda p, t: (parquet(p, t / "set.parquet"), {}),
     "zip": lambda p, t: (packed(p, t, "zip"), {}),
     "tar": lambda p, t: (packed(p, t, "gztar"), {}),
+    "zstd": lambda p, t: (packed(p, t, "zstdtar"), {}),
     "frame": lambda p, t: (pd.DataFrame(dict(zip(("path", "label"), listing(p), strict=True))), {}),
     "dataset": lambda p, t: (as_hub_stores_it(p).shuffle(0), {}),
     "opened": lambda p, t: (([*map(Image.open, listing(p)[0])], listing(p)[1]), {}),
@@ -197,7 +198,13 @@ def test_an_archive_stays_in_the_cache_and_within_its_limit(tmp_path, monkeypatc
     with zipfile.ZipFile(tmp_path / "zeros.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a/b.png", bytes(10**6))
     (tmp_path / "cut.zip").write_bytes((tmp_path / "zeros.zip").read_bytes()[:200])
+    with zipfile.ZipFile(
+        garbled := tmp_path / "garbled.zip", "w", zipfile.ZIP_ZSTANDARD
+    ) as archive:
+        archive.writestr("a/b.png", bytes(100))
+    garbled.write_bytes(garbled.read_bytes().replace(b"\x28\xb5\x2f\xfd", bytes(4)))
     causes = {
+        garbled: "cannot be unpacked",
         tmp_path / "zeros.zip": "more than its limit",
         tmp_path / "cut.zip": "cannot be unpacked",
         tar_with(tmp_path / "up.tar", name="../../../up.png", size=1): "lies outside",

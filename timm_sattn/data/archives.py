@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression.zstd import ZstdError
 from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock
@@ -15,12 +16,12 @@ from timm_sattn.console import progress
 from timm_sattn.data.cache import cache_folder
 from timm_sattn.errors import SattnError, first_line
 
-SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 #: An archive unpacks to at most this many times its size, or to `_ANY_ARCHIVE` bytes.
 MAX_GROWTH, _ANY_ARCHIVE, MAX_FILES = 100, 1 << 30, 5_000_000
 _BY_HAND = "Unpack it yourself, and give the folder."
 _UTF8_FLAG = 1 << 11
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError, EOFError)
 
 
 def archive_stem(file: Path) -> str | None:
@@ -46,7 +47,7 @@ def unpacked(file: Path) -> Path:
                 raise
             except UnicodeError as error:
                 raise SattnError(f"{file} has names that are not UTF-8. {_BY_HAND}") from error
-            except (*_DAMAGE, RuntimeError, KeyError) as error:  # A password is a RuntimeError.
+            except (*_DAMAGE, OSError, KeyError, RuntimeError) as error:  # The last: a password.
                 reason = "it has a password" if "password" in str(error) else first_line(error)
                 raise SattnError(
                     f"{file} cannot be unpacked ({reason}). Copy it again, or unpack it yourself."

@@ -27,7 +27,7 @@ def contenders(name: str, upload: bytes) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", nargs="+", type=Path)
-    models = ["resnet18", "streamlined_resnet50", "eca_resnet50.ft_cifar10"]
+    models = ["resnet18", "streamlined_resnet50"]
     parser.add_argument("--models", nargs="+", default=models)
     args = parser.parse_args()
     print_machine(torch.device("cpu"))

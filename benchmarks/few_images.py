@@ -46,7 +46,9 @@ def train_and_test(name: str, source: Path) -> tuple[list[Sample], list[Sample]]
     """Of a set with no test split, every fourth image is one."""
     if name == "elpv":
         lines = map(str.split, (source / "labels.csv").read_text().splitlines())
-        samples = [Sample(source / path, path, str(float(defect) > 0)) for path, defect, _ in lines]
+        samples = [
+            Sample(source / path, path, str(float(defect) > 0)) for path, defect, *_ in lines
+        ]
     elif (dataset := open_dataset(source)).test:
         return list(dataset.train), list(dataset.test)
     else:

@@ -26,7 +26,7 @@ def elpv(source: Path, _: Path) -> tuple[list[list], dict]:
     lines = [line.split() for line in (source / "labels.csv").read_text().splitlines()]
     rows = [
         [source / path, "train" if number % 4 else "test", float(defect) > 0, kind == "mono"]
-        for number, (path, defect, kind) in enumerate(lines)
+        for number, (path, defect, kind, *_) in enumerate(lines)
     ]
     return [["path", "split", "defective", "mono"], *rows], {"label_column": ["defective", "mono"]}
 

@@ -27,7 +27,7 @@ def elpv(source: Path, tune: bool) -> list[Row]:
     lines = [line for row, line in enumerate(lines) if row % 4 or not tune]
     return [
         (source / path, level[:4], "train" if row % 4 else "test")
-        for row, (path, level, _) in enumerate(lines)
+        for row, (path, level, *_) in enumerate(lines)
     ]
 
 

@@ -18,6 +18,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from elpv_labels import elpv_labels
 from timing import RIVAL, SATTN, print_machine
 
 from timm_sattn import hardware
@@ -45,10 +46,8 @@ OURS["streamlined-frozen"] += ["--set", "warmup_epochs=0", "--set", "sattn.gentl
 def train_and_test(name: str, source: Path) -> tuple[list[Sample], list[Sample]]:
     """Of a set with no test split, every fourth image is one."""
     if name == "elpv":
-        lines = map(str.split, (source / "labels.csv").read_text().splitlines())
-        samples = [
-            Sample(source / path, path, str(float(defect) > 0)) for path, defect, *_ in lines
-        ]
+        lines = elpv_labels(source)
+        samples = [Sample(source / path, path, str(float(defect) > 0)) for path, defect, _ in lines]
     elif (dataset := open_dataset(source)).test:
         return list(dataset.train), list(dataset.test)
     else:

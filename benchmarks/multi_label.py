@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
+from elpv_labels import elpv_labels
 from PIL import Image
 from sklearn import metrics
 from timing import print_machine
@@ -23,10 +24,9 @@ from timm_sattn.data.sources import open_dataset
 
 
 def elpv(source: Path, _: Path) -> tuple[list[list], dict]:
-    lines = [line.split() for line in (source / "labels.csv").read_text().splitlines()]
     rows = [
         [source / path, "train" if number % 4 else "test", float(defect) > 0, kind == "mono"]
-        for number, (path, defect, kind, *_) in enumerate(lines)
+        for number, (path, defect, kind) in enumerate(elpv_labels(source))
     ]
     return [["path", "split", "defective", "mono"], *rows], {"label_column": ["defective", "mono"]}
 

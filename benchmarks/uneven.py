@@ -13,6 +13,7 @@ import subprocess
 from pathlib import Path
 
 import torch
+from elpv_labels import elpv_labels
 from few_images import by_class
 from timing import SATTN, print_machine
 
@@ -23,11 +24,10 @@ Row = tuple[object, str, str]
 
 
 def elpv(source: Path, tune: bool) -> list[Row]:
-    lines = [*map(str.split, (source / "labels.csv").read_text().splitlines())]
-    lines = [line for row, line in enumerate(lines) if row % 4 or not tune]
+    lines = [line for row, line in enumerate(elpv_labels(source)) if row % 4 or not tune]
     return [
         (source / path, level[:4], "train" if row % 4 else "test")
-        for row, (path, level, *_) in enumerate(lines)
+        for row, (path, level, _) in enumerate(lines)
     ]
 
 
